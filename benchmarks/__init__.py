@@ -1,0 +1,1 @@
+"""Benchmarks of the kernels. Their timing twin gives wrong results by design."""

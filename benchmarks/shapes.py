@@ -1,0 +1,43 @@
+"""The layers that the benchmarks time."""
+
+from __future__ import annotations
+
+import torch
+
+from benchmarks.timing import random_bytes, rotation
+from benchmarks.twin import DEVICE
+from vllm_sm70.ops import PreparedWeight
+
+Shape = tuple[int, int]
+"""N and K on one rank."""
+
+
+def qwen_27b(tp: int) -> list[Shape]:
+    """gate_up, down, DeltaNet's qkvz and its output."""
+    return [(34816 // tp, 5120), (5120, 17408 // tp), (16384 // tp, 5120), (5120, 6144 // tp)]
+
+
+def granite_8b(tp: int) -> list[Shape]:
+    """gate_up, down, qkv and the attention output."""
+    return [(25600 // tp, 4096), (4096, 12800 // tp), (6144 // tp, 4096), (4096, 4096 // tp)]
+
+
+LAYERS = {
+    "27B TP=1": qwen_27b(1),
+    "27B TP=2": qwen_27b(2),
+    "27B TP=4": qwen_27b(4),
+    "Granite TP=2": granite_8b(2),
+}
+LM_HEAD = (248320 // 2, 5120)
+
+
+def random_prepared(n: int, k: int, group: int = 32, bits: int = 4) -> PreparedWeight:
+    return PreparedWeight(
+        random_bytes(k // 32, bits // 4, n, 16).view(torch.int32),
+        ((torch.rand(k // group, n, device=DEVICE) + 0.5) / (k**0.5 * 2 ** (bits - 1))).half(),
+        random_bytes(k // group, n) >> 8 - bits,
+    )
+
+
+def rotated_weights(n: int, k: int, group: int = 32, bits: int = 4) -> list[PreparedWeight]:
+    return [random_prepared(n, k, group, bits) for _ in range(rotation(n * k * bits / 8))]

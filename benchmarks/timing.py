@@ -1,0 +1,86 @@
+"""Times launches in CUDA graphs, and measures what the card can do at best."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TypeVar
+
+import torch
+
+from benchmarks.twin import DEVICE
+from vllm_sm70.runtime.card import Launch
+from vllm_sm70.runtime.cuda import card_for
+from vllm_sm70.tiles import Kernel, ceil_div
+
+READ = Kernel("ceiling_read", "ceilings.cu", "ceilings::Read", threads=512, blocks=3)
+MULTIPLY = Kernel("ceiling_multiply", "ceilings.cu", "ceilings::Multiply", threads=256, blocks=2)
+
+ROTATED_BYTES = 600_000_000
+"""A timed graph goes through at least this much distinct data, so that L2 cannot hold it."""
+
+Input = TypeVar("Input")
+
+
+def rotation(size: float) -> int:
+    """How many inputs of this many bytes a graph needs."""
+    return max(2, ceil_div(ROTATED_BYTES, int(size)))
+
+
+@cache
+def _stream() -> torch.cuda.Stream:
+    return torch.cuda.Stream()
+
+
+def microseconds(run: Callable[[Input], object], inputs: Sequence[Input]) -> float:
+    """The time of one call: the median of seven replays of a graph that runs each input once."""
+    graph = torch.cuda.CUDAGraph()
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(8)]
+    torch.cuda.synchronize()
+    with torch.cuda.stream(_stream()):
+        run(inputs[0])
+        graph.capture_begin()
+        for each in inputs:
+            run(each)
+        graph.capture_end()
+        for event in events:
+            graph.replay()
+            event.record()
+    torch.cuda.synchronize()
+    times = [start.elapsed_time(end) for start, end in zip(events, events[1:], strict=False)]
+    return 1e3 * float(statistics.median(times)) / len(inputs)
+
+
+def random_bytes(*shape: int) -> torch.Tensor:
+    return torch.randint(256, shape, dtype=torch.uint8, device=DEVICE)
+
+
+@cache
+def read_floor(size: int) -> float:
+    """The microseconds of one launch that only reads this many bytes."""
+    card, sink = card_for(DEVICE), random_bytes(4)
+    launch = Launch(READ, (READ.blocks * card.sm_count, 1, 1), READ.threads)
+    buffers = random_bytes(rotation(size), 512 * ceil_div(size, 512)).unbind()
+    return microseconds(lambda data: card.launch(launch, data, size // 16, sink), buffers)
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    read_gb_s: float
+    copy_gb_s: float
+    """Counting the bytes read and those written."""
+    mma_tflop_s: float
+
+    @staticmethod
+    def measure() -> Ceilings:
+        size, rounds, card = 1 << 30, 4096, card_for(DEVICE)
+        source, target = random_bytes(2, size)
+        operands = torch.randn(8 * MULTIPLY.threads, device=DEVICE).half()
+        blocks = MULTIPLY.blocks * card.sm_count
+        launch = Launch(MULTIPLY, (blocks, 1, 1), MULTIPLY.threads)
+        flops = blocks * MULTIPLY.threads // 32 * rounds * 8 * 2048
+        multiplying = microseconds(lambda _: card.launch(launch, operands, rounds, target), [0, 1])
+        copying = microseconds(lambda _: torch.neg(source.view(torch.int32), out=target.view(torch.int32)), [0, 1])
+        return Ceilings(size / read_floor(size) / 1e3, 2 * size / copying / 1e3, flops / multiplying / 1e6)

@@ -1,0 +1,57 @@
+// The activations that go into a GEMM, and the epilogue through which every result leaves.
+#pragma once
+
+#include <volta/math.cuh>
+
+namespace turbomind {
+
+using namespace volta;
+
+struct Activations {
+  const Half8* octets;
+  SLOT int stride;  // Of a row, in octets.
+  SLOT int rows;
+
+  DEVICE const Half8* row(int index) const { return octets + i64(index) * stride; }
+};
+
+struct Output {
+  Half* values;
+  i64 stride;        // Of a row, in elements.
+  const Half* bias;  // May be null.
+  SLOT int columns;  // Of the sums. A gated output has half as many.
+  SLOT int gated;    // Columns 2j and 2j + 1 are gate and up, and give silu(gate) * up.
+
+  // Takes the sums of kCount neighbouring columns. `column` is a multiple of kCount.
+  template <int kCount>
+  DEVICE void store(int row, int column, Floats<kCount> sums) const {
+    UNROLL for (int i = 0; i < kCount; ++i) {
+      if (bias != nullptr && column + i < columns) sums[i] += to_float(bias[column + i]);
+      sums[i] = saturate(sums[i]);
+    }
+    if (gated) {
+      Floats<kCount / 2> products;
+      UNROLL for (int i = 0; i < kCount / 2; ++i) {
+        products[i] = saturate(silu(sums[2 * i]) * sums[2 * i + 1]);
+      }
+      write(row, column / 2, columns / 2, to_halves(products));
+    } else {
+      write(row, column, columns, to_halves(sums));
+    }
+  }
+
+ private:
+  template <int kCount>
+  DEVICE void write(int row, int column, int end, Vector<Half, kCount> halves) const {
+    Half* to = values + row * stride + column;
+    if (int(stride) % kCount == 0 && column + kCount <= end) {
+      *reinterpret_cast<Vector<Half, kCount>*>(to) = halves;
+    } else {
+      UNROLL for (int i = 0; i < kCount; ++i) {
+        if (column + i < end) to[i] = halves[i];
+      }
+    }
+  }
+};
+
+}  // namespace turbomind

@@ -1,0 +1,119 @@
+// Everything that only a GPU can do, and the project's only inline PTX.
+// tests/emulator/volta/intrinsics.cuh stands in for this file on the host.
+#pragma once
+
+#include <volta/types.cuh>
+
+namespace volta {
+
+// --- Threads ---
+
+DEVICE void sync_block() { __syncthreads(); }
+
+// The value that lane `lane ^ mask` passed.
+DEVICE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
+
+// All shared memory is dynamic, so that the launcher sees the whole of it.
+template <class T>
+DEVICE T* shared_memory() {
+  extern __shared__ Words dynamic_shared[];
+  return reinterpret_cast<T*>(dynamic_shared);
+}
+
+// --- Global memory that no thread of the launch writes ---
+
+// The loads of a main loop, which leave `to` alone unless wanted. Behind a C++ `if` the compiler
+// works each address out anew, where here it folds a constant offset into the instruction.
+#define LOAD_IF(instruction, ...)                                                   \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %" instruction "; }" : __VA_ARGS__ \
+               : "l"(from), "r"(int(wanted)))
+
+DEVICE void load_if(bool wanted, Half8& to, const Half8* from) {
+  LOAD_IF("5, 0; @p ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4]", "+r"(to[0].bits),
+          "+r"(to[1].bits), "+r"(to[2].bits), "+r"(to[3].bits));
+}
+
+DEVICE void load_if(bool wanted, Half& to, const Half* from) {
+  LOAD_IF("2, 0; @p ld.global.nc.u16 %0, [%1]", "+h"(to.bits));
+}
+
+DEVICE void load_if(bool wanted, u32& to, const u8* from) {
+  LOAD_IF("2, 0; @p ld.global.nc.u8 %0, [%1]", "+r"(to));
+}
+
+// The same for data that streams past once, and should leave L1 to the rest.
+DEVICE void stream_if(bool wanted, Words& w, const Words* from) {
+  LOAD_IF("5, 0; @p ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4]", "+r"(w[0]),
+          "+r"(w[1]), "+r"(w[2]), "+r"(w[3]));
+}
+
+#undef LOAD_IF
+
+// --- Bits ---
+
+// (value & mask) | set in one instruction. Left alone, the compiler spends two.
+DEVICE u32 mask_and_set(u32 value, u32 mask, u32 set) {
+  u32 result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(value), "r"(mask), "r"(set));
+  return result;
+}
+
+// Each nibble of `selector` picks one of the eight bytes of `low` and `high`.
+DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }
+
+// --- fp16 ---
+
+// Free where an fp16 instruction reads the result, since it can select a half of a register.
+DEVICE Half2 both(Half value) {
+  Half2 result;
+  asm("mov.b32 %0, {%1, %1};" : "=r"(result.bits) : "h"(value.bits));
+  return result;
+}
+
+DEVICE Half2 operator-(Half2 a, Half2 b) {
+  asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(a.bits) : "r"(b.bits));
+  return a;
+}
+
+DEVICE Half2 operator*(Half2 a, Half2 b) {
+  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a.bits) : "r"(b.bits));
+  return a;
+}
+
+DEVICE float to_float(Half value) {
+  float result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(value.bits));
+  return result;
+}
+
+DEVICE Half to_half(float value) {
+  Half result;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result.bits) : "f"(value));
+  return result;
+}
+
+// --- fp32, to about two units in the last place ---
+
+DEVICE float exp2_fast(float value) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
+DEVICE float reciprocal_fast(float value) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
+// --- Tensor cores ---
+
+// Four independent 8x8x4 products, sums += a * b. lanes.cuh says which lane holds what.
+DEVICE void mma(Floats<8>& sums, Half4 a, Half4 b) {
+  asm volatile(
+      "mma.sync.aligned.m8n8k4.row.col.f32.f16.f16.f32 {%0, %1, %2, %3, %4, %5, %6, %7}, "
+      "{%8, %9}, {%10, %11}, {%0, %1, %2, %3, %4, %5, %6, %7};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]), "+f"(sums[4]), "+f"(sums[5]),
+        "+f"(sums[6]), "+f"(sums[7])
+      : "r"(a[0].bits), "r"(a[1].bits), "r"(b[0].bits), "r"(b[1].bits));
+}
+
+}  // namespace volta

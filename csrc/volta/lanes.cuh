@@ -1,0 +1,47 @@
+// The lane map of mma.m8n8k4, and the warp-wide steps that follow from it.
+#pragma once
+
+#include <volta/intrinsics.cuh>
+
+namespace volta {
+
+// A warp runs four independent products, on eight lanes each.
+constexpr int kProducts = 4;
+
+struct Lane {
+  int index = threadIdx.x % kWarp;
+
+  DEVICE int product() const { return (index >> 2) & 3; }
+
+  // The row of A and the column of B whose four k values this lane holds.
+  DEVICE int line() const { return (index & 3) + 4 * (index >> 4); }
+
+  // Where this lane's i-th sum lies in its product. Sums 2j and 2j + 1 are neighbours in a row.
+  DEVICE int sum_row(int i) const { return (index & 1) + (i & 2) + 4 * (index >> 4); }
+  DEVICE int sum_column(int i) const { return (i & 4) + (index & 2) + (i & 1); }
+};
+
+DEVICE int warp_index() { return threadIdx.x / kWarp; }
+
+// The first or the second four of eight k values.
+DEVICE Half4 half_of(const Half8& values, int which) {
+  return {values[2 * which], values[2 * which + 1]};
+}
+
+// Halves the values that a lane holds by adding those of lane `index ^ mask`. The lane with the
+// mask's bit set keeps the upper half.
+template <int kCount>
+DEVICE Floats<kCount / 2> fold(const Floats<kCount>& values, int mask) {
+  const bool upper = Lane().index & mask;
+  Floats<kCount / 2> kept;
+  UNROLL for (int i = 0; i < kCount / 2; ++i) {
+    const float low = values[i], high = values[i + kCount / 2];
+    kept[i] = (upper ? high : low) + shuffle_xor(upper ? low : high, mask);
+  }
+  return kept;
+}
+
+// Adds the four products of a warp. A lane of product p keeps sums 2p and 2p + 1.
+DEVICE Floats<2> add_products(const Floats<8>& sums) { return fold(fold(sums, 8), 4); }
+
+}  // namespace volta

@@ -1,0 +1,29 @@
+"""Adds the kernel images to the package. Everything else stands in pyproject.toml."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from setuptools import setup
+from setuptools.command.build_py import build_py
+
+ROOT = Path(__file__).resolve().parent
+
+
+class BuildWithKernels(build_py):
+    def run(self) -> None:
+        super().run()
+        tree = ROOT if self.editable_mode else Path(self.build_lib).resolve()
+        images = tree / "vllm_sm70" / "runtime" / "images"
+        # An isolated build has its tools at a new path each time, so CMake's cache cannot be kept.
+        with tempfile.TemporaryDirectory() as work:
+            python = f"-DPython_EXECUTABLE={sys.executable}"
+            subprocess.run(["cmake", "-G", "Ninja", "-S", ROOT, "-B", work, python], check=True)
+            subprocess.run(["cmake", "--build", work], check=True)
+            shutil.rmtree(images, ignore_errors=True)
+            subprocess.run(["cmake", "--install", work, "--prefix", images], check=True)
+
+
+setup(cmdclass={"build_py": BuildWithKernels})

@@ -1,0 +1,42 @@
+import hypothesis
+import pytest
+import torch
+
+from tests.emulator import Emulator
+from vllm_sm70.runtime import cuda
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    if not torch.cuda.is_available():
+        pytest.fail("This test needs a GPU, and torch finds none.")
+    return torch.device("cuda:0")
+
+
+@pytest.fixture(scope="session")
+def emulator():
+    return Emulator()
+
+
+@pytest.fixture(params=["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    """A device on which `card_for` runs the real kernels, and whose fresh floats are NaN."""
+    new_empty = torch.Tensor.new_empty
+
+    def poisoned(*args, **kwargs):
+        tensor = new_empty(*args, **kwargs)
+        return tensor.fill_(torch.nan) if tensor.is_floating_point() else tensor
+
+    monkeypatch.setattr(torch.Tensor, "new_empty", poisoned)
+    if request.param == "gpu":
+        return request.getfixturevalue("gpu")
+    monkeypatch.setitem(cuda.cards, torch.device("cpu"), request.getfixturevalue("emulator"))
+    return torch.device("cpu")

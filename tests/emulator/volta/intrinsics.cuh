@@ -1,0 +1,93 @@
+// The host's stand-in for csrc/volta/intrinsics.cuh, which it hides by coming first on the path.
+#pragma once
+
+#include <math.h>
+#include <string.h>
+
+#include "../half.h"
+#include "../machine.h"
+
+#define __device__
+#define __global__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+
+// The access checks skip plain reads of a global variable.
+#define threadIdx machine::thread_index
+#define blockIdx machine::block_index
+#define blockDim machine::block_shape
+#define gridDim machine::grid_shape
+
+#include <volta/types.cuh>
+
+namespace volta {
+
+using machine::Site;
+
+inline void sync_block(Site site = Site::here()) { machine::meet_block(site); }
+
+inline float shuffle_xor(float value, int mask, Site site = Site::here()) {
+  machine::Shuffle shuffle = {value, 0, int(threadIdx.x) ^ mask};
+  machine::meet_warp(site, machine::run_shuffle, &shuffle);
+  return shuffle.taken;
+}
+
+template <class T>
+T* shared_memory() {
+  return reinterpret_cast<T*>(machine::shared);
+}
+
+template <class To, class From>
+void load_if(bool wanted, To& to, const From* from) {
+  if (!wanted) return;
+  machine::check_access(from, sizeof(From), sizeof(From));
+  to = *from;
+}
+
+inline void stream_if(bool wanted, Words& to, const Words* from) { load_if(wanted, to, from); }
+
+inline u32 mask_and_set(u32 value, u32 mask, u32 set) { return (value & mask) | set; }
+
+inline u32 pick_bytes(u32 low, u32 high, u32 selector) {
+  const unsigned long long bytes = low | (unsigned long long)high << 32;
+  u32 result = 0;
+  for (int i = 0; i < 4; ++i) result |= u32(bytes >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i;
+  return result;
+}
+
+inline float to_float(Half value) { return machine::from_bits(value.bits); }
+inline Half to_half(float value) { return {machine::to_bits(value)}; }
+inline Half2 both(Half value) { return {value.bits * 0x10001u}; }
+
+template <class Operation>
+Half2 each_half(Half2 a, Half2 b, Operation operation) {
+  const auto one = [&](int shift) {
+    const float result = operation(to_float({u16(a.bits >> shift)}), to_float({u16(b.bits >> shift)}));
+    return u32(to_half(result).bits) << shift;
+  };
+  return {one(0) | one(16)};
+}
+
+inline Half2 operator-(Half2 a, Half2 b) {
+  return each_half(a, b, [](float x, float y) { return x - y; });
+}
+
+inline Half2 operator*(Half2 a, Half2 b) {
+  return each_half(a, b, [](float x, float y) { return x * y; });
+}
+
+inline float exp2_fast(float value) { return exp2f(value); }
+inline float reciprocal_fast(float value) { return 1.f / value; }
+
+// Its operands are the lane's own, so there is no access to check.
+__attribute__((no_sanitize("kernel-address"))) inline void mma(Floats<8>& sums, Half4 a, Half4 b,
+                                                               Site site = Site::here()) {
+  machine::Mma mma;
+  memcpy(mma.sums, &sums, sizeof sums);
+  memcpy(mma.a, &a, sizeof a);
+  memcpy(mma.b, &b, sizeof b);
+  machine::meet_warp(site, machine::run_mma, &mma);
+  memcpy(&sums, mma.sums, sizeof sums);
+}
+
+}  // namespace volta

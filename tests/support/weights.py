@@ -1,0 +1,54 @@
+"""Random quantised weights, packed without the product's help."""
+
+from dataclasses import dataclass
+
+import torch
+
+from vllm_sm70.formats.awq import AwqWeight
+
+AWQ_ORDER = {4: (0, 2, 4, 6, 1, 3, 5, 7), 8: (0, 2, 1, 3)}
+
+
+def pack_words(values, bits, order=None):
+    """Packs the last dimension. `order` lists the values of a word from its low bits up."""
+    order = order or range(32 // bits)
+    values = torch.nn.functional.pad(values.int(), (0, -values.shape[-1] % len(order)))
+    words = torch.zeros_like(values[..., :: len(order)])
+    for place, index in enumerate(order):
+        words |= values[..., index :: len(order)] << bits * place
+    return words
+
+
+@dataclass
+class Quantised:
+    values: torch.Tensor  # [K, N]
+    zeros: torch.Tensor  # [groups, N]
+    scales: torch.Tensor  # [groups, N]
+    bits: int
+
+    @staticmethod
+    def random(n, k, group=32, bits=4, device="cpu"):
+        def integers(rows):
+            return torch.randint(1 << bits, (rows, n), dtype=torch.uint8, device=device)
+
+        scales = (torch.rand(k // group, n, device=device) + 0.5) / (k**0.5 * 2 ** (bits - 1))
+        return Quantised(integers(k), integers(k // group), scales.half(), bits)
+
+    @property
+    def group(self):
+        return len(self.values) // len(self.scales)
+
+    def awq(self):
+        order = AWQ_ORDER[self.bits]
+        qweight, qzeros = (pack_words(t, self.bits, order) for t in (self.values, self.zeros))
+        return AwqWeight(qweight, self.scales, qzeros, self.group, self.bits)
+
+    def matrix(self):
+        """float64 [K, N]"""
+        groups = self.values.double().unflatten(0, (-1, self.group))
+        return ((groups - self.zeros[:, None]) * self.scales[:, None]).flatten(0, 1)
+
+
+def relative_error(result, expected):
+    assert result.shape == expected.shape
+    return ((result.double() - expected).norm() / expected.norm()).item()

@@ -1,0 +1,21 @@
+"""Serve 4-bit models on V100s through stock vLLM.
+
+vLLM calls the two entry points below in every process, on any machine, so nothing heavy is
+imported until the plugin knows that it is wanted.
+"""
+
+__version__ = "0.1.0"
+
+
+def platform() -> str | None:
+    """The `vllm.platform_plugins` entry point: our platform's name, or None to stay out."""
+    from vllm_sm70.plugin.activation import platform_name
+
+    return platform_name()
+
+
+def register() -> None:
+    """The `vllm.general_plugins` entry point."""
+    from vllm_sm70.plugin.activation import activate
+
+    activate()

@@ -1,0 +1,1 @@
+"""Checkpoint packings, and their way into the AWQ layout."""

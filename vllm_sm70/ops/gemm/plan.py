@@ -1,0 +1,84 @@
+"""Chooses the kernel and the grid for a GEMM: a pure function of its shape and the SM count."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from vllm_sm70.tiles import BATCH_TILES, CHUNK, DECODE_TILES, BatchTile, DecodeTile, ceil_div
+
+DECODE_ROWS = 16
+BATCH_ROWS = 512
+EXPANDED_VALUES = 32 << 20
+"""The size of the fp16 buffer that prefill expands weights into."""
+
+
+@dataclass(frozen=True)
+class DecodePlan:
+    tile: DecodeTile
+    warps: int
+
+
+@dataclass(frozen=True)
+class BatchPlan:
+    tile: BatchTile
+    share: int
+    """The stages that one block takes: see csrc/turbomind/shares.cuh."""
+
+
+@dataclass(frozen=True)
+class PrefillPlan:
+    columns: int
+    """How many are expanded at once."""
+
+
+Plan = DecodePlan | BatchPlan | PrefillPlan
+
+
+@lru_cache(maxsize=4096)
+def plan_gemm(format: str, m: int, n: int, k: int, sms: int) -> Plan:
+    if m <= DECODE_ROWS:
+        return _plan_decode(format, m, n, k, sms)
+    if m <= BATCH_ROWS:
+        return _plan_batch(format, m, n, k, sms)
+    return plan_prefill(n, k)
+
+
+def decode_warps(tile: DecodeTile, n: int, k: int, sms: int) -> int:
+    """As many warps as leave every block resident, less those that would not shorten the work."""
+    slabs = ceil_div(k, 4 * CHUNK)
+    most = tile.sm_warps // ceil_div(ceil_div(n, tile.columns), sms)
+    return ceil_div(slabs, ceil_div(slabs, most or 4))
+
+
+def _plan_decode(format: str, m: int, n: int, k: int, sms: int) -> DecodePlan:
+    rows = 8 * ceil_div(m, 8)
+
+    def busiest_sm(tile: DecodeTile) -> int:
+        return ceil_div(ceil_div(n, tile.columns), sms) * (tile.columns + rows)
+
+    tile = min((t for t in DECODE_TILES if (t.format, t.rows) == (format, rows)), key=busiest_sm)
+    return DecodePlan(tile, decode_warps(tile, n, k, sms))
+
+
+def batch_share(tile: BatchTile, m: int, n: int, k: int, sms: int) -> int:
+    blocks = max(1, sms * tile.sm_blocks // ceil_div(m, tile.rows))
+    tiles, stages = ceil_div(n, tile.columns), tile.stages(k)
+    even, whole = ceil_div(tiles * stages, blocks), ceil_div(tiles, blocks) * stages
+    return whole if whole - even <= 3 else even
+
+
+def _plan_batch(format: str, m: int, n: int, k: int, sms: int) -> BatchPlan:
+    def padded_rows(tile: BatchTile) -> int:
+        return ceil_div(m, tile.rows) * (tile.rows + 12)
+
+    tile = min((t for t in BATCH_TILES if t.format == format), key=padded_rows)
+    return BatchPlan(tile, batch_share(tile, m, n, k, sms))
+
+
+def plan_prefill(n: int, k: int) -> PrefillPlan:
+    """Slices of equal width, in whole tiles of cuBLAS."""
+    tiles, most = ceil_div(n, 128), EXPANDED_VALUES // (128 * k)
+    if not most:
+        raise ValueError(f"K = {k} is too long: the limit is {EXPANDED_VALUES // 128}.")
+    return PrefillPlan(128 * ceil_div(tiles, ceil_div(tiles, most)))

@@ -1,0 +1,1 @@
+"""Finds, loads and launches kernel images. Importing it touches no driver."""

@@ -1,0 +1,90 @@
+"""Runs kernels on a GPU through the driver API, in torch's context and on its current stream."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from cuda.bindings import driver
+
+from vllm_sm70.runtime.card import Argument, Card, Function, KernelError, Launch, pack
+from vllm_sm70.tiles import V100_SHARED_BYTES, V100_SMS, Kernel
+
+IMAGES = Path(__file__).parent / "images"
+
+
+def call(name: str, *arguments: Any, about: str = "") -> Any:
+    """Calls the driver and returns its one result, if it has any."""
+    status, *results = getattr(driver, name)(*arguments)
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise KernelError(f"{name}({about}) failed with {status.name}.")
+    return results[0] if results else None
+
+
+class CudaCard(Card):
+    """A V100 runs the cubins. Any newer GPU compiles the PTX, and is planned for as a V100."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self._device = call("cuDeviceGet", index)
+        self.capability = (
+            self.attribute("COMPUTE_CAPABILITY_MAJOR"),
+            self.attribute("COMPUTE_CAPABILITY_MINOR"),
+        )
+        self.is_volta = self.capability == (7, 0)
+        self.image_suffix = ".cubin" if self.is_volta else ".ptx"
+        super().__init__(self.attribute("MULTIPROCESSOR_COUNT") if self.is_volta else V100_SMS)
+        # torch made this context when it put a tensor on the device.
+        self._context = call("cuDevicePrimaryCtxRetain", self._device)
+
+    def attribute(self, name: str) -> int:
+        key = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(call("cuDeviceGetAttribute", key, self._device))
+
+    def image(self, kernel: Kernel) -> bytes:
+        return (IMAGES / kernel.name).with_suffix(self.image_suffix).read_bytes()
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        call("cuCtxPushCurrent", self._context)
+        try:
+            yield
+        finally:
+            call("cuCtxPopCurrent")
+
+    def _load(self, kernel: Kernel) -> Function:
+        keys = driver.CUfunction_attribute
+        with self.current():
+            module = call("cuModuleLoadData", self.image(kernel) + b"\0", about=kernel.name)
+            handle = call("cuModuleGetFunction", module, kernel.name.encode(), about=kernel.name)
+            static = call("cuFuncGetAttribute", keys.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, handle)
+            # Without this opt-in a block gets 48 KB.
+            opt_in = keys.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            call("cuFuncSetAttribute", handle, opt_in, V100_SHARED_BYTES - static)
+        return Function(handle, static)
+
+    def _start(self, function: Function, launch: Launch, arguments: Sequence[Argument]) -> None:
+        packed = ctypes.create_string_buffer(pack(arguments))
+        parameters = ctypes.c_void_p(ctypes.addressof(packed))
+        stream = driver.CUstream(torch.cuda.current_stream(self.index).cuda_stream)
+        shape = (*launch.grid, launch.threads, 1, 1, launch.shared_bytes)
+        with self.current():
+            call(
+                "cuLaunchKernel",
+                *(function.handle, *shape, stream, ctypes.addressof(parameters), 0),
+                about=launch.kernel.name,
+            )
+
+
+cards: dict[torch.device, Card] = {}
+"""Tests and benchmarks put cards of their own here."""
+
+
+def card_for(device: torch.device) -> Card:
+    if device not in cards:
+        cards[device] = CudaCard(device.index)
+    return cards[device]

@@ -1,0 +1,172 @@
+"""The one table of kernels, which the build, the planners and the tests all read.
+
+The build imports this module before torch is installed, so it uses the standard library alone.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+WARP = 32
+CHUNK = 32
+"""The k values of one column that a lane fetches at once. No group is smaller."""
+
+GROUP_SIZES = (32, 64, 128)
+"""Every tile serves all three: the group is an argument of the launch."""
+
+V100_SMS = 80
+V100_REGISTERS = 65536
+V100_SHARED_BYTES = 96 * 1024
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One entry point, compiled into a cubin and a PTX file of its own."""
+
+    name: str
+    source: str
+    """The file under csrc/."""
+    cxx_type: str
+    """A C++ type with `Args` and `run`."""
+    threads: int
+    """The largest block."""
+    blocks: int = 1
+    """How many of those an SM must hold, which bounds the registers."""
+
+    def translation_unit(self) -> str:
+        return (
+            f"#include <{self.source}>\n"
+            f"using Entry = {self.cxx_type};\n"
+            f'extern "C" __global__ void __launch_bounds__({self.threads}, {self.blocks})\n'
+            f"{self.name}(const Entry::Args args) {{ Entry::run(args); }}\n"
+        )
+
+
+@dataclass(frozen=True)
+class DecodeTile:
+    """A block of csrc/turbomind/decode.cu. The planner chooses how many warps share its K."""
+
+    format: str
+    rows: int
+    columns: int
+    sm_warps: int
+    """The warps that an SM holds."""
+    depth: int = 1
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return Kernel(
+            f"gemm_decode_{self.format.lower()}_{self.rows}x{self.columns}_{self.sm_warps}_{self.depth}",
+            "turbomind/decode.cu",
+            f"turbomind::Decode<turbomind::{self.format}, {self.rows}, {self.columns}, {self.depth}>",
+            threads=self.sm_warps * WARP,
+        )
+
+    def shared_bytes(self, warps: int) -> int:
+        return 4 * warps * self.rows * self.columns
+
+
+@dataclass(frozen=True)
+class BatchTile:
+    """A block of csrc/turbomind/batch.cu."""
+
+    format: str
+    rows: int
+    columns: int
+    depth: int
+    """The chunks of a stage, each of which has its own team of warps."""
+    sm_blocks: int = 1
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return Kernel(
+            f"gemm_batch_{self.format.lower()}_{self.rows}x{self.columns}_{self.depth}_{self.sm_blocks}",
+            "turbomind/batch.cu",
+            f"turbomind::Batch<turbomind::{self.format}, {self.rows}, {self.columns}, {self.depth}>",
+            threads=self.columns // 64 * self.depth * WARP,
+            blocks=self.sm_blocks,
+        )
+
+    def stages(self, k: int) -> int:
+        return ceil_div(k, CHUNK * self.depth)
+
+    @property
+    def shared_bytes(self) -> int:
+        row_buffer = self.rows * (2 * CHUNK * self.depth + 16)
+        sum_buffer = 4 * self.depth * 8 * (self.columns + 16)
+        return 2 * max(row_buffer, sum_buffer)
+
+
+DECODE_TILES = (
+    DecodeTile("Int4", rows=8, columns=8, sm_warps=32),
+    DecodeTile("Int4", rows=8, columns=16, sm_warps=24),
+    DecodeTile("Int4", rows=8, columns=24, sm_warps=20),
+    DecodeTile("Int4", rows=8, columns=32, sm_warps=20),
+    DecodeTile("Int4", rows=8, columns=40, sm_warps=16),
+    DecodeTile("Int4", rows=8, columns=48, sm_warps=16),
+    DecodeTile("Int4", rows=8, columns=64, sm_warps=12),
+    DecodeTile("Int4", rows=8, columns=32, sm_warps=12, depth=2),
+    DecodeTile("Int4", rows=8, columns=40, sm_warps=12, depth=2),
+    DecodeTile("Int4", rows=8, columns=64, sm_warps=8, depth=2),
+    DecodeTile("Int4", rows=16, columns=16, sm_warps=16),
+    DecodeTile("Int4", rows=16, columns=32, sm_warps=12),
+    DecodeTile("Int4", rows=16, columns=40, sm_warps=8),
+    DecodeTile("Int4", rows=16, columns=24, sm_warps=12),
+    DecodeTile("Int4", rows=16, columns=48, sm_warps=8),
+    DecodeTile("Int4", rows=16, columns=40, sm_warps=8, depth=2),
+    DecodeTile("Int8", rows=8, columns=8, sm_warps=32),
+    DecodeTile("Int8", rows=8, columns=32, sm_warps=16),
+    DecodeTile("Int8", rows=8, columns=40, sm_warps=12),
+    DecodeTile("Int8", rows=16, columns=32, sm_warps=8),
+    DecodeTile("Fp16", rows=8, columns=8, sm_warps=32),
+    DecodeTile("Fp16", rows=8, columns=32, sm_warps=12),
+    DecodeTile("Fp16", rows=16, columns=8, sm_warps=20),
+    DecodeTile("Fp16", rows=16, columns=32, sm_warps=8),
+)
+
+BATCH_TILES = (
+    BatchTile("Int4", rows=16, columns=128, depth=4, sm_blocks=2),
+    BatchTile("Int4", rows=32, columns=128, depth=4),
+    BatchTile("Int4", rows=32, columns=64, depth=4, sm_blocks=3),
+    BatchTile("Int4", rows=32, columns=128, depth=2, sm_blocks=3),
+    BatchTile("Int4", rows=32, columns=128, depth=6),
+    BatchTile("Int4", rows=32, columns=64, depth=8),
+    BatchTile("Int4", rows=32, columns=192, depth=4),
+    BatchTile("Int4", rows=48, columns=128, depth=4),
+    BatchTile("Int4", rows=64, columns=128, depth=4),
+    BatchTile("Int4", rows=64, columns=256, depth=2),
+    BatchTile("Int4", rows=64, columns=128, depth=2, sm_blocks=2),
+    BatchTile("Int4", rows=64, columns=256, depth=1, sm_blocks=2),
+    BatchTile("Int8", rows=32, columns=128, depth=4),
+    BatchTile("Int8", rows=64, columns=128, depth=4),
+)
+
+GEMM_REDUCE = Kernel("gemm_reduce", "turbomind/reduce.cu", "turbomind::Reduce", threads=256)
+GEMM_FINISH = Kernel("gemm_finish", "turbomind/prefill.cu", "turbomind::Finish", threads=128)
+GEMM_EXPAND = {
+    format: Kernel(
+        f"gemm_expand_{format.lower()}",
+        "turbomind/prefill.cu",
+        f"turbomind::Expand<turbomind::{format}>",
+        threads=256,
+    )
+    for format in ("Int4", "Int8")
+}
+
+
+def gemm_kernels(format: str) -> list[Kernel]:
+    """Every kernel that a GEMM on weights of this format may launch."""
+    kernels = [tile.kernel for tile in DECODE_TILES + BATCH_TILES if tile.format == format]
+    if format in GEMM_EXPAND:
+        kernels += [GEMM_REDUCE, GEMM_EXPAND[format], GEMM_FINISH]
+    return kernels
+
+
+KERNELS = {
+    kernel.name: kernel for format in ("Int4", "Int8", "Fp16") for kernel in gemm_kernels(format)
+}
