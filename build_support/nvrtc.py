@@ -57,7 +57,8 @@ def compile_kernel(kernel: Kernel, include: Sequence[Path] = (CSRC,)) -> Image:
     _load_pinned_nvrtc()
     source = kernel.translation_unit().encode()
     _, program = nvrtc.nvrtcCreateProgram(source, kernel.name.encode(), 0, [], [])
-    options = ["-arch=sm_70", "-std=c++17", "--ptxas-options=-v", *(f"-I{i}" for i in include)]
+    options = ["-arch=sm_70", "-std=c++17", "-default-device", "--ptxas-options=-v"]
+    options += [f"-I{folder}" for folder in include]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
     log = _read(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)[:-1].decode()
     if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import subprocess
 from dataclasses import dataclass
@@ -13,8 +14,10 @@ from vllm_sm70.tiles import V100_REGISTERS, V100_SHARED_BYTES, WARP, Kernel, cei
 
 
 def run_tool(name: str, *arguments: object) -> str:
-    tool = distribution("triton").locate_file(f"triton/backends/nvidia/bin/{name}")
-    return subprocess.check_output([str(tool), *map(str, arguments)], text=True)
+    tools = distribution("triton").locate_file("triton/backends/nvidia/bin")
+    # cuobjdump looks for nvdisasm on the PATH.
+    command = [name, *map(str, arguments)]
+    return subprocess.check_output(command, text=True, env={"PATH": f"{tools}:{os.environ['PATH']}"})
 
 
 @cache
@@ -47,7 +50,7 @@ class Instruction:
 
 @cache
 def instructions(kernel: Kernel) -> list[Instruction]:
-    listing = run_tool("nvdisasm", "-c", "-ndf", image_stem(kernel).with_suffix(".cubin"))
+    listing = run_tool("cuobjdump", "-sass", image_stem(kernel).with_suffix(".cubin"))
     found = re.findall(r"/\*([0-9a-f]{4,})\*/\s+(?:@!?\w+\s+)?([\w.]+)\s*([^;]*);", listing)
     return [Instruction(int(address, 16), *rest) for address, *rest in found]
 

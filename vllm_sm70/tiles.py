@@ -12,6 +12,9 @@ WARP = 32
 CHUNK = 32
 """The k values of one column that a lane fetches at once. No group is smaller."""
 
+DECODE_TOKENS = 8
+"""A request with no more new tokens than this decodes: see csrc/volta/requests.cuh."""
+
 GROUP_SIZES = (32, 64, 128)
 """Every tile serves all three: the group is an argument of the launch."""
 
@@ -102,48 +105,79 @@ class BatchTile:
         return 2 * max(row_buffer, sum_buffer)
 
 
+@dataclass(frozen=True)
+class AttentionTile:
+    """The kernels of csrc/attention for one head size and one format of the cache."""
+
+    format: str
+    head: int
+    prefill_rows: int
+    decode_sm_blocks: int
+
+    def _kernel(self, role: str, arguments: str, threads: int, blocks: int = 1) -> Kernel:
+        return Kernel(
+            f"attention_{role}_{self.format.lower()}_{self.head}",
+            f"attention/{role}.cu",
+            f"attention::{role.title()}<attention::{self.format}, {arguments}>",
+            threads,
+            blocks,
+        )
+
+    @cached_property
+    def decode(self) -> Kernel:
+        return self._kernel("decode", f"{self.head}", 128, self.decode_sm_blocks)
+
+    @cached_property
+    def prefill(self) -> Kernel:
+        return self._kernel("prefill", f"{self.head}, {self.prefill_rows}", 256)
+
+    @property
+    def decode_shared_bytes(self) -> int:
+        return 4 * 8 * (4 * self.head + 16 + 8)
+
+    @property
+    def prefill_shared_bytes(self) -> int:
+        return 2 * (32 * (4 * self.head + 48) + self.prefill_rows * (80 + 4))
+
+
 DECODE_TILES = (
     DecodeTile("Int4", rows=8, columns=8, sm_warps=32),
     DecodeTile("Int4", rows=8, columns=16, sm_warps=24),
-    DecodeTile("Int4", rows=8, columns=24, sm_warps=20),
     DecodeTile("Int4", rows=8, columns=32, sm_warps=20),
     DecodeTile("Int4", rows=8, columns=40, sm_warps=16),
-    DecodeTile("Int4", rows=8, columns=48, sm_warps=16),
-    DecodeTile("Int4", rows=8, columns=64, sm_warps=12),
+    DecodeTile("Int4", rows=8, columns=16, sm_warps=16, depth=2),
+    DecodeTile("Int4", rows=8, columns=24, sm_warps=16, depth=2),
     DecodeTile("Int4", rows=8, columns=32, sm_warps=12, depth=2),
     DecodeTile("Int4", rows=8, columns=40, sm_warps=12, depth=2),
-    DecodeTile("Int4", rows=8, columns=64, sm_warps=8, depth=2),
+    DecodeTile("Int4", rows=8, columns=48, sm_warps=8, depth=2),
+    DecodeTile("Int4", rows=8, columns=24, sm_warps=12, depth=3),
+    DecodeTile("Int4", rows=8, columns=40, sm_warps=8, depth=3),
     DecodeTile("Int4", rows=16, columns=16, sm_warps=16),
     DecodeTile("Int4", rows=16, columns=32, sm_warps=12),
-    DecodeTile("Int4", rows=16, columns=40, sm_warps=8),
     DecodeTile("Int4", rows=16, columns=24, sm_warps=12),
-    DecodeTile("Int4", rows=16, columns=48, sm_warps=8),
+    DecodeTile("Int4", rows=16, columns=40, sm_warps=8),
+    DecodeTile("Int4", rows=16, columns=32, sm_warps=8, depth=2),
     DecodeTile("Int4", rows=16, columns=40, sm_warps=8, depth=2),
     DecodeTile("Int8", rows=8, columns=8, sm_warps=32),
     DecodeTile("Int8", rows=8, columns=32, sm_warps=16),
     DecodeTile("Int8", rows=8, columns=40, sm_warps=12),
     DecodeTile("Int8", rows=16, columns=32, sm_warps=8),
     DecodeTile("Fp16", rows=8, columns=8, sm_warps=32),
-    DecodeTile("Fp16", rows=8, columns=32, sm_warps=12),
     DecodeTile("Fp16", rows=16, columns=8, sm_warps=20),
     DecodeTile("Fp16", rows=16, columns=32, sm_warps=8),
 )
 
 BATCH_TILES = (
-    BatchTile("Int4", rows=16, columns=128, depth=4, sm_blocks=2),
+    BatchTile("Int4", rows=16, columns=64, depth=4, sm_blocks=4),
+    BatchTile("Int4", rows=24, columns=128, depth=4),
     BatchTile("Int4", rows=32, columns=128, depth=4),
     BatchTile("Int4", rows=32, columns=64, depth=4, sm_blocks=3),
-    BatchTile("Int4", rows=32, columns=128, depth=2, sm_blocks=3),
-    BatchTile("Int4", rows=32, columns=128, depth=6),
     BatchTile("Int4", rows=32, columns=64, depth=8),
-    BatchTile("Int4", rows=32, columns=192, depth=4),
     BatchTile("Int4", rows=48, columns=128, depth=4),
     BatchTile("Int4", rows=64, columns=128, depth=4),
     BatchTile("Int4", rows=64, columns=256, depth=2),
-    BatchTile("Int4", rows=64, columns=128, depth=2, sm_blocks=2),
-    BatchTile("Int4", rows=64, columns=256, depth=1, sm_blocks=2),
     BatchTile("Int8", rows=32, columns=128, depth=4),
-    BatchTile("Int8", rows=64, columns=128, depth=4),
+    BatchTile("Int8", rows=64, columns=256, depth=2),
 )
 
 GEMM_REDUCE = Kernel("gemm_reduce", "turbomind/reduce.cu", "turbomind::Reduce", threads=256)
@@ -158,6 +192,38 @@ GEMM_EXPAND = {
     for format in ("Int4", "Int8")
 }
 
+CACHE_FORMATS = ("Fp16", "E4m3", "E5m2")
+ATTENTION_TILES = {
+    (format, tile.head): tile
+    for format in CACHE_FORMATS
+    for tile in (
+        AttentionTile(format, head=64, prefill_rows=128, decode_sm_blocks=4),
+        AttentionTile(format, head=128, prefill_rows=128, decode_sm_blocks=3),
+        AttentionTile(format, head=256, prefill_rows=64, decode_sm_blocks=2),
+    )
+}
+ATTENTION_WRITE = {
+    format: Kernel(
+        f"attention_write_{format.lower()}",
+        "attention/write.cu",
+        f"attention::Write<attention::{format}>",
+        threads=64,
+    )
+    for format in CACHE_FORMATS
+}
+ATTENTION_MERGE = Kernel("attention_merge", "attention/merge.cu", "attention::Merge", threads=256)
+
+DELTANET = {
+    role: Kernel(f"deltanet_{role}", f"deltanet/{role}.cu", f"deltanet::{role.title()}", *bounds)
+    for role, bounds in {
+        "recur": (128, 4),
+        "convolve": (128, 4),
+        "solve": (160, 3),
+        "scan": (128, 2),
+        "finish": (128, 8),
+    }.items()
+}
+
 
 def gemm_kernels(format: str) -> list[Kernel]:
     """Every kernel that a GEMM on weights of this format may launch."""
@@ -167,6 +233,16 @@ def gemm_kernels(format: str) -> list[Kernel]:
     return kernels
 
 
+def attention_kernels(tile: AttentionTile) -> list[Kernel]:
+    return [ATTENTION_WRITE[tile.format], tile.prefill, tile.decode, ATTENTION_MERGE]
+
+
 KERNELS = {
-    kernel.name: kernel for format in ("Int4", "Int8", "Fp16") for kernel in gemm_kernels(format)
+    kernel.name: kernel
+    for family in (
+        *map(gemm_kernels, ("Int4", "Int8", "Fp16")),
+        *map(attention_kernels, ATTENTION_TILES.values()),
+        DELTANET.values(),
+    )
+    for kernel in family
 }

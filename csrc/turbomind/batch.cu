@@ -39,55 +39,91 @@ struct Batch {
   static DEVICE int team() { return warp_index() / kTeam; }
   static DEVICE int warp_column() { return warp_index() % kTeam * kWarpColumns; }
 
-  // One thread's part of a stage. A load that would pass an edge is skipped and leaves the zeros
-  // that the stage starts with. That holds for the ragged end of K too, which is fetched first.
-  struct Stage {
-    typename Format::Packed weights[kColumnSets] = {};
-    Half8 x[kPasses] = {};
+  // A load that would pass an edge is skipped and leaves the zeros that these two start with. That
+  // holds for the ragged end of K too, because it is fetched first.
+  struct Columns {
+    typename Format::Packed packed[kColumnSets] = {};
 
-    DEVICE void fetch(const Args& args, int tile, int stage) {
+    DEVICE void fetch_if(bool wanted, const Weights& weights, int tile, int stage) {
       const Lane lane;
       const int chunk = stage * kDepth + team();
       const int column = tile * kColumns + warp_column() + 8 * lane.product() + lane.line();
-      const int columns_left = chunk < args.weights.chunks ? args.weights.columns - column : 0;
-      const Format format(args.weights, chunk, column);
+      const int left = wanted && chunk < weights.chunks ? weights.columns - column : 0;
+      const Format format(weights, chunk, column);
       UNROLL for (int set = 0; set < kColumnSets; ++set) {
-        format.fetch_if(kWarp * set < columns_left, weights[set], kWarp * set);
-      }
-      const int octet = stage * kRowOctets + threadIdx.x % kRowOctets;
-      const int row = blockIdx.y * kRows + threadIdx.x / kRowOctets;
-      const int rows_left = octet < args.weights.chunks * kOctets ? args.x.rows - row : 0;
-      UNROLL for (int pass = 0; pass < kPasses; ++pass) {
-        const int down = pass * kRowsAtOnce;
-        load_if(down < rows_left, x[pass], args.x.row(row + down) + octet);
-      }
-    }
-
-    DEVICE void share_rows(RowBuffer& buffer) const {
-      UNROLL for (int pass = 0; pass < kPasses; ++pass) {
-        const int row = pass * kRowsAtOnce + threadIdx.x / kRowOctets;
-        if (kRows % kRowsAtOnce != 0 && row >= kRows) break;
-        buffer[row][threadIdx.x % kRowOctets] = x[pass];
-      }
-    }
-
-    DEVICE void multiply(Sums& sums, const RowBuffer& buffer) const {
-      UNROLL for (int octet = 0; octet < kOctets; ++octet) {
-        Half8 b[kColumnSets];
-        UNROLL for (int set = 0; set < kColumnSets; ++set) {
-          b[set] = Format::unpack(weights[set], octet);
-        }
-        UNROLL for (int rows = 0; rows < kRowSets; ++rows) {
-          const Half8 a = buffer[8 * rows + Lane().line()][team() * kOctets + octet];
-          UNROLL for (int half = 0; half < 2; ++half) {
-            UNROLL for (int set = 0; set < kColumnSets; ++set) {
-              mma(sums[rows][set], half_of(a, half), half_of(b[set], half));
-            }
-          }
-        }
+        format.fetch_if(kWarp * set < left, packed[set], kWarp * set);
       }
     }
   };
+
+  struct Rows {
+    Half8 octets[kPasses] = {};
+
+    DEVICE void fetch_if(bool wanted, const Args& args, int stage) {
+      const int octet = stage * kRowOctets + threadIdx.x % kRowOctets;
+      const int row = blockIdx.y * kRows + threadIdx.x / kRowOctets;
+      const int left = wanted && octet < args.weights.chunks * kOctets ? args.x.rows - row : 0;
+      UNROLL for (int pass = 0; pass < kPasses; ++pass) {
+        const int down = pass * kRowsAtOnce;
+        load_if(down < left, octets[pass], args.x.row(row + down) + octet);
+      }
+    }
+
+    DEVICE void share(RowBuffer& buffer) const {
+      UNROLL for (int pass = 0; pass < kPasses; ++pass) {
+        const int row = pass * kRowsAtOnce + threadIdx.x / kRowOctets;
+        if (kRows % kRowsAtOnce != 0 && row >= kRows) break;
+        buffer[row][threadIdx.x % kRowOctets] = octets[pass];
+      }
+    }
+  };
+
+  // A step multiplies eight rows by eight k values.
+  static constexpr int kSteps = kOctets * kRowSets;
+  static constexpr int kStepsAhead = 2;
+
+  static DEVICE Half8 operand(const RowBuffer& buffer, int step) {
+    return buffer[step % kRowSets * 8 + Lane().line()][team() * kOctets + step / kRowSets];
+  }
+
+  // The warps of a scheduler leave each barrier together, so whatever follows it keeps the tensor
+  // cores idle. All other work therefore stands among the steps, and the barrier comes early enough
+  // for the next stage's first operands to be read under this stage's last steps.
+  static DEVICE void multiply(const Args& args, Sums& sums, int tile, int begin, int end) {
+    RowBuffer* buffers = shared_memory<RowBuffer>();
+    Columns next;
+    Rows rows;
+    rows.fetch_if(true, args, end - 1);
+    next.fetch_if(true, args.weights, tile, end - 1);
+    rows.share(buffers[(end - 1) & 1]);
+    rows.fetch_if(end - 2 >= begin, args, end - 2);
+    sync_block();
+    Half8 a[kStepsAhead], b[kColumnSets];
+    UNROLL for (int i = 0; i < kStepsAhead; ++i) a[i] = operand(buffers[(end - 1) & 1], i);
+
+    NO_UNROLL for (int stage = end - 1; stage >= begin; --stage) {
+      const Columns current = next;
+      UNROLL for (int step = 0; step < kSteps; ++step) {
+        UNROLL for (int set = 0; set < kColumnSets; ++set) {
+          if (step % kRowSets == 0) b[set] = Format::unpack(current.packed[set], step / kRowSets);
+        }
+        const Half8 x = a[step % kStepsAhead];
+        const int ahead = step + kStepsAhead;
+        if (ahead == kSteps) sync_block();
+        a[step % kStepsAhead] = operand(buffers[(stage + ahead / kSteps) & 1], ahead % kSteps);
+        UNROLL for (int i = 0; i < 2 * kColumnSets; ++i) {
+          const int half = i / kColumnSets, set = i % kColumnSets;
+          mma(sums[step % kRowSets][set], half_of(x, half), half_of(b[set], half));
+        }
+        if (step == 0) {
+          next.fetch_if(stage - 1 >= begin, args.weights, tile, stage - 1);
+          rows.share(buffers[(stage + 1) & 1]);
+          rows.fetch_if(stage - 2 >= begin, args, stage - 2);
+        }
+      }
+    }
+    sync_block();
+  }
 
   // Adds the teams' sums in a fixed order, eight rows at a time.
   static DEVICE void finish(const Args& args, const Sums& sums, int tile, bool whole) {
@@ -119,27 +155,14 @@ struct Batch {
     sync_block();
   }
 
-  static DEVICE void run_tile(const Args& args, int tile, int begin, int end) {
-    RowBuffer* buffers = shared_memory<RowBuffer>();
-    Sums sums = {};
-    Stage next;
-    next.fetch(args, tile, end - 1);
-    NO_UNROLL for (int stage = end - 1; stage >= begin; --stage) {
-      const Stage current = next;
-      current.share_rows(buffers[stage & 1]);
-      if (stage > begin) next.fetch(args, tile, stage - 1);
-      sync_block();
-      current.multiply(sums, buffers[stage & 1]);
-    }
-    sync_block();
-    finish(args, sums, tile, end - begin == args.shares.stages);
-  }
-
   static DEVICE void run(const Args& args) {
     const int stages = args.shares.stages;
     const int begin = args.shares.begin(blockIdx.x), end = args.shares.end(blockIdx.x);
     NO_UNROLL for (int tile = begin / stages; tile * stages < end; ++tile) {
-      run_tile(args, tile, greater(begin - tile * stages, 0), lesser(end - tile * stages, stages));
+      const int from = greater(begin - tile * stages, 0), to = lesser(end - tile * stages, stages);
+      Sums sums = {};
+      multiply(args, sums, tile, from, to);
+      finish(args, sums, tile, to - from == stages);
     }
   }
 };

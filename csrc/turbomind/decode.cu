@@ -70,7 +70,11 @@ struct Decode {
     sync_block();
     NO_UNROLL for (int set = warp_index(); set < kSets; set += warps) {
       Floats<2> total = {};
-      for (int warp = 0; warp < warps; ++warp) total += shares[warp][set][lane.index];
+      NO_UNROLL for (int first = 0; first < warps; first += 4) {
+        UNROLL for (int warp = first; warp < first + 4; ++warp) {
+          total += warp < warps ? shares[warp][set][lane.index] : Floats<2>{};
+        }
+      }
       const int kept = 2 * lane.product();
       const int row = set / kColumnSets * 8 + lane.sum_row(kept);
       const int column = blockIdx.x * kColumns + set % kColumnSets * 8 + lane.sum_column(kept);
@@ -83,14 +87,15 @@ struct Decode {
     const int last_slab = ceil_div(args.weights.chunks, kProducts) - 1;
     int chunk = (last_slab - warp_index()) * kProducts + Lane().product();
 
-    // Volta has no asynchronous copy, so the next slabs wait in registers.
-    Sums sums = {};
+    // Volta has no asynchronous copy, so the next slabs wait in registers. A fetch follows the
+    // multiply that frees its registers: put before one, the assembler sinks it to the end.
     Slab slabs[kDepth];
-    UNROLL for (int i = 0; i < kDepth - 1; ++i) slabs[i].fetch(args, chunk - i * step);
+    UNROLL for (int i = 0; i < kDepth; ++i) slabs[i].fetch(args, chunk - i * step);
+    Sums sums = {};
     NO_UNROLL while (chunk >= 0) {
-      UNROLL for (int i = 0; i < kDepth; ++i) {
-        slabs[(i + kDepth - 1) % kDepth].fetch(args, chunk - (kDepth - 1) * step);
-        slabs[i].multiply(sums);
+      UNROLL for (Slab& slab : slabs) {
+        slab.multiply(sums);
+        slab.fetch(args, chunk - kDepth * step);
         chunk -= step;
         if (chunk < 0) break;
       }

@@ -10,8 +10,19 @@ namespace volta {
 
 DEVICE void sync_block() { __syncthreads(); }
 
-// The value that lane `lane ^ mask` passed.
-DEVICE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
+// A block-wide barrier that warps with different roles reach from different places in the code.
+DEVICE void sync_roles() { asm volatile("barrier.sync 1;" ::: "memory"); }
+
+// The four-byte value that lane `from` passed.
+template <class T>
+DEVICE T shuffle(T value, int from) {
+  return bit_cast<T>(__shfl_sync(~0u, bit_cast<u32>(value), from));
+}
+
+template <class T>
+DEVICE T shuffle_xor(T value, int mask) {
+  return bit_cast<T>(__shfl_xor_sync(~0u, bit_cast<u32>(value), mask));
+}
 
 // All shared memory is dynamic, so that the launcher sees the whole of it.
 template <class T>
@@ -31,6 +42,14 @@ DEVICE T* shared_memory() {
 DEVICE void load_if(bool wanted, Half8& to, const Half8* from) {
   LOAD_IF("5, 0; @p ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4]", "+r"(to[0].bits),
           "+r"(to[1].bits), "+r"(to[2].bits), "+r"(to[3].bits));
+}
+
+DEVICE void load_if(bool wanted, Half4& to, const Half4* from) {
+  LOAD_IF("3, 0; @p ld.global.nc.v2.u32 {%0, %1}, [%2]", "+r"(to[0].bits), "+r"(to[1].bits));
+}
+
+DEVICE void load_if(bool wanted, int& to, const int* from) {
+  LOAD_IF("2, 0; @p ld.global.nc.s32 %0, [%1]", "+r"(to));
 }
 
 DEVICE void load_if(bool wanted, Half& to, const Half* from) {
@@ -58,17 +77,23 @@ DEVICE u32 mask_and_set(u32 value, u32 mask, u32 set) {
   return result;
 }
 
-// Each nibble of `selector` picks one of the eight bytes of `low` and `high`.
-DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }
+// Each nibble of `selector` picks one of the eight bytes of `low` and `high`. With 8 added, it
+// gives that byte's sign bit eight times.
+DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) {
+  asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(selector));
+  return low;
+}
 
 // --- fp16 ---
 
-// Free where an fp16 instruction reads the result, since it can select a half of a register.
-DEVICE Half2 both(Half value) {
+DEVICE Half2 pair(Half first, Half second) {
   Half2 result;
-  asm("mov.b32 %0, {%1, %1};" : "=r"(result.bits) : "h"(value.bits));
+  asm("mov.b32 %0, {%1, %2};" : "=r"(result.bits) : "h"(first.bits), "h"(second.bits));
   return result;
 }
+
+// Free where an fp16 instruction reads the result, since it can select a half of a register.
+DEVICE Half2 both(Half value) { return pair(value, value); }
 
 DEVICE Half2 operator-(Half2 a, Half2 b) {
   asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(a.bits) : "r"(b.bits));
@@ -104,16 +129,27 @@ DEVICE float reciprocal_fast(float value) {
   return value;
 }
 
+DEVICE float rsqrt_fast(float value) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
 // --- Tensor cores ---
 
+#define MMA(layout)                                                                               \
+  asm volatile("mma.sync.aligned.m8n8k4." layout ".f32.f16.f16.f32 "                              \
+               "{%0, %1, %2, %3, %4, %5, %6, %7}, {%8, %9}, {%10, %11}, "                         \
+               "{%0, %1, %2, %3, %4, %5, %6, %7};"                                                \
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]), "+f"(sums[4]),       \
+                 "+f"(sums[5]), "+f"(sums[6]), "+f"(sums[7])                                      \
+               : "r"(a[0].bits), "r"(a[1].bits), "r"(b[0].bits), "r"(b[1].bits))
+
 // Four independent 8x8x4 products, sums += a * b. lanes.cuh says which lane holds what.
-DEVICE void mma(Floats<8>& sums, Half4 a, Half4 b) {
-  asm volatile(
-      "mma.sync.aligned.m8n8k4.row.col.f32.f16.f16.f32 {%0, %1, %2, %3, %4, %5, %6, %7}, "
-      "{%8, %9}, {%10, %11}, {%0, %1, %2, %3, %4, %5, %6, %7};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]), "+f"(sums[4]), "+f"(sums[5]),
-        "+f"(sums[6]), "+f"(sums[7])
-      : "r"(a[0].bits), "r"(a[1].bits), "r"(b[0].bits), "r"(b[1].bits));
-}
+DEVICE void mma(Floats<8>& sums, Half4 a, Half4 b) { MMA("row.col"); }
+
+// The same, where a lane holds four columns of one k of B, and not four k of one column.
+DEVICE void mma_by_rows(Floats<8>& sums, Half4 a, Half4 b) { MMA("row.row"); }
+
+#undef MMA
 
 }  // namespace volta

@@ -22,9 +22,31 @@ DEVICE void operator+=(Floats<kCount>& sums, const Floats<kCount>& terms) {
 }
 
 template <int kCount>
+DEVICE void operator*=(Floats<kCount>& values, float factor) {
+  UNROLL for (int i = 0; i < kCount; ++i) values[i] *= factor;
+}
+
+template <int kCount>
+DEVICE float dot(const Floats<kCount>& a, const Floats<kCount>& b) {
+  float sum = 0;
+  UNROLL for (int i = 0; i < kCount; ++i) sum += a[i] * b[i];
+  return sum;
+}
+
+template <int kCount>
 DEVICE Vector<Half, kCount> to_halves(const Floats<kCount>& values) {
   Vector<Half, kCount> halves;
   UNROLL for (int i = 0; i < kCount; ++i) halves[i] = to_half(values[i]);
+  return halves;
+}
+
+DEVICE Half2 to_half2(float first, float second) {
+  return pair(to_half(first), to_half(second));
+}
+
+DEVICE Half8 to_half8(const Floats<8>& values) {
+  Half8 halves;
+  UNROLL for (int i = 0; i < 4; ++i) halves[i] = to_half2(values[2 * i], values[2 * i + 1]);
   return halves;
 }
 

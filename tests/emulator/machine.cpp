@@ -147,7 +147,9 @@ void run_mma(void* const lanes[32]) {
     const Mma& mma = *static_cast<Mma*>(lanes[l]);
     for (int k = 0; k < 4; ++k) {
       a[l / 4 % 4][l % 4 + l / 16 * 4][k] = from_bits(mma.a[k]);
-      b[l / 4 % 4][l % 4 + l / 16 * 4][k] = from_bits(mma.b[k]);
+      auto& product = b[l / 4 % 4];
+      (mma.by_rows ? product[k + l / 16 * 4][l % 4] : product[l % 4 + l / 16 * 4][k]) =
+          from_bits(mma.b[k]);
     }
   }
   for (int l = 0; l < 32; ++l) {

@@ -30,11 +30,12 @@ void meet_block(Site site);
 struct Mma {
   float sums[8];
   unsigned short a[4], b[4];
+  bool by_rows;
 };
 void run_mma(void* const lanes[32]);
 
 struct Shuffle {
-  float given, taken;
+  unsigned given, taken;
   int from;
 };
 void run_shuffle(void* const lanes[32]);

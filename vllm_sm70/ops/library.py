@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, TypeVar, get_type_hints
 
 import torch
 
@@ -17,3 +17,29 @@ def define(
     _LIBRARY.impl(name, cuda, "CUDA")
     _LIBRARY.impl(name, cpu, "CPU")
     torch.library.register_fake(f"sm70::{name}", fake, lib=_LIBRARY)
+
+
+Call = TypeVar("Call", bound=NamedTuple)
+
+
+def define_in_place(
+    name: str,
+    call: type[Call],
+    *,
+    writes: tuple[str, ...],
+    cuda: Callable[[Call], None],
+    cpu: Callable[[Call], None],
+) -> Callable[[Call], None]:
+    """Defines an op whose arguments are the fields of a named tuple, and which returns nothing."""
+    fields = (
+        f"Tensor({field}!) {field}" if field in writes else f"{kind.__name__} {field}"
+        for field, kind in get_type_hints(call).items()
+    )
+    define(
+        f"{name}({', '.join(fields)}) -> ()",
+        cuda=lambda *arguments: cuda(call._make(arguments)),
+        cpu=lambda *arguments: cpu(call._make(arguments)),
+        fake=lambda *arguments: None,
+    )
+    op = getattr(torch.ops.sm70, name).default
+    return lambda arguments: op(*arguments)

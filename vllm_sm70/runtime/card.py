@@ -15,6 +15,9 @@ from vllm_sm70.tiles import V100_SHARED_BYTES, Kernel
 Argument = torch.Tensor | int | float | None
 """One field of a kernel's `Args`. A tensor is its address, and None a null pointer."""
 
+Fields = tuple[Argument, ...]
+"""The fields of a struct within `Args`."""
+
 
 class KernelError(RuntimeError):
     """A kernel could not be loaded or launched."""

@@ -26,10 +26,18 @@ using machine::Site;
 
 inline void sync_block(Site site = Site::here()) { machine::meet_block(site); }
 
-inline float shuffle_xor(float value, int mask, Site site = Site::here()) {
-  machine::Shuffle shuffle = {value, 0, int(threadIdx.x) ^ mask};
+inline void sync_roles() { machine::meet_block({"sync_roles", 0}); }
+
+template <class T>
+T shuffle(T value, int from, Site site = Site::here()) {
+  machine::Shuffle shuffle = {bit_cast<u32>(value), 0, from};
   machine::meet_warp(site, machine::run_shuffle, &shuffle);
-  return shuffle.taken;
+  return bit_cast<T>(shuffle.taken);
+}
+
+template <class T>
+T shuffle_xor(T value, int mask, Site site = Site::here()) {
+  return shuffle(value, threadIdx.x ^ mask, site);
 }
 
 template <class T>
@@ -51,13 +59,17 @@ inline u32 mask_and_set(u32 value, u32 mask, u32 set) { return (value & mask) | 
 inline u32 pick_bytes(u32 low, u32 high, u32 selector) {
   const unsigned long long bytes = low | (unsigned long long)high << 32;
   u32 result = 0;
-  for (int i = 0; i < 4; ++i) result |= u32(bytes >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i;
+  for (int i = 0; i < 4; ++i, selector >>= 4) {
+    const u32 byte = bytes >> 8 * (selector & 7) & 255;
+    result |= (selector & 8 ? byte / 128 * 255 : byte) << 8 * i;
+  }
   return result;
 }
 
 inline float to_float(Half value) { return machine::from_bits(value.bits); }
 inline Half to_half(float value) { return {machine::to_bits(value)}; }
-inline Half2 both(Half value) { return {value.bits * 0x10001u}; }
+inline Half2 pair(Half first, Half second) { return {first.bits | u32(second.bits) << 16}; }
+inline Half2 both(Half value) { return pair(value, value); }
 
 template <class Operation>
 Half2 each_half(Half2 a, Half2 b, Operation operation) {
@@ -78,16 +90,22 @@ inline Half2 operator*(Half2 a, Half2 b) {
 
 inline float exp2_fast(float value) { return exp2f(value); }
 inline float reciprocal_fast(float value) { return 1.f / value; }
+inline float rsqrt_fast(float value) { return 1.f / sqrtf(value); }
 
 // Its operands are the lane's own, so there is no access to check.
-__attribute__((no_sanitize("kernel-address"))) inline void mma(Floats<8>& sums, Half4 a, Half4 b,
-                                                               Site site = Site::here()) {
+__attribute__((no_sanitize("kernel-address"))) inline void mma(
+    Floats<8>& sums, Half4 a, Half4 b, Site site = Site::here(), bool by_rows = false) {
   machine::Mma mma;
   memcpy(mma.sums, &sums, sizeof sums);
   memcpy(mma.a, &a, sizeof a);
   memcpy(mma.b, &b, sizeof b);
+  mma.by_rows = by_rows;
   machine::meet_warp(site, machine::run_mma, &mma);
   memcpy(&sums, mma.sums, sizeof sums);
+}
+
+inline void mma_by_rows(Floats<8>& sums, Half4 a, Half4 b, Site site = Site::here()) {
+  mma(sums, a, b, site, true);
 }
 
 }  // namespace volta

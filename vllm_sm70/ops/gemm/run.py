@@ -10,10 +10,8 @@ import torch
 
 from vllm_sm70.ops.gemm.plan import EXPANDED_VALUES, BatchPlan, DecodePlan, Plan, PrefillPlan
 from vllm_sm70.ops.gemm.prepare import PreparedWeight, bits_of
-from vllm_sm70.runtime.card import Argument, Card, Launch
+from vllm_sm70.runtime.card import Card, Fields, Launch
 from vllm_sm70.tiles import CHUNK, GEMM_EXPAND, GEMM_FINISH, GEMM_REDUCE, WARP, ceil_div
-
-Fields = tuple[Argument, ...]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,30 @@
+// The first launch of prefill: the convolution, SiLU, and the normalisation of q and k.
+#include <deltanet/chunks.cuh>
+
+namespace deltanet {
+
+struct Convolve {
+  using Args = ChunkArgs;
+
+  // A block takes one head of one chunk, and each of its four warps a quarter of the tokens.
+  static constexpr int kTokens = kChunk / 4;
+
+  static DEVICE void run(const Args& args) {
+    const Layer& layer = args.layer;
+    const Chunk chunk(layer, blockIdx.x);
+    const int first = chunk.first + warp_index() * kTokens, end = chunk.first + chunk.tokens;
+    if (first >= end) return;
+    const int channel = blockIdx.y * kHead + 4 * Lane().index;
+    Convolution<4> convolution(layer, chunk.request, channel, first);
+    // Reading past the end is avoided without a branch, so that all loads go out together.
+    Floats<4> values[kTokens];
+    UNROLL for (int i = 0; i < kTokens; ++i) values[i] = convolution.next(lesser(first + i, end - 1));
+    UNROLL for (int i = 0; i < kTokens; ++i) {
+      if (channel < layer.v_channel(0)) values[i] = normalise(values[i]);
+      Half* to = args.chunks.mixed + i64(chunk.request.start + first + i) * layer.channels();
+      if (first + i < end) *reinterpret_cast<Vector<Half, 4>*>(to + channel) = to_halves(values[i]);
+    }
+  }
+};
+
+}  // namespace deltanet

@@ -1,0 +1,48 @@
+// A batch of requests whose new tokens stand one after another, as vLLM lays it out.
+#pragma once
+
+#include <volta/intrinsics.cuh>
+
+namespace volta {
+
+// A request with no more new tokens than this goes to the decode kernels, any other to prefill.
+constexpr int kDecodeTokens = 8;
+
+struct Request {
+  int index;
+  int start;   // Its first new token in the batch.
+  int tokens;  // How many are new. A graph's padding has none.
+  int length;  // Those and all before them.
+
+  DEVICE bool decodes() const { return tokens > 0 && tokens <= kDecodeTokens; }
+  DEVICE bool prefills() const { return tokens > kDecodeTokens; }
+};
+
+struct Requests {
+  const int* starts;  // One more than there are requests.
+  const int* lengths;
+  SLOT int count;
+
+  DEVICE Request operator[](int index) const {
+    const int start = starts[index], length = lengths[index];
+    return {index, start, length > 0 ? starts[index + 1] - start : 0, length};
+  }
+
+  // Cuts each request into tiles of `size` rows, with `rows` of them a token. Its tiles take the
+  // slots from this one on, so all fit in (tokens * rows / size + count) slots.
+  DEVICE int first_slot(int index, int rows, int size) const {
+    return starts[index] * rows / size + index;
+  }
+
+  // The request that a slot belongs to. The slot may lie past its last tile.
+  DEVICE Request at_slot(int slot, int rows, int size) const {
+    int low = 0;
+    for (int high = count; high - low > 1;) {
+      const int middle = (low + high) / 2;
+      (first_slot(middle, rows, size) <= slot ? low : high) = middle;
+    }
+    return (*this)[low];
+  }
+};
+
+}  // namespace volta

@@ -1,0 +1,139 @@
+"""The attention kernels and their PyTorch reference against float64."""
+
+import pytest
+import torch
+
+from tests.support.attention import expected, paged_problem
+from tests.support.weights import relative_error
+from vllm_sm70.ops.attention import reference
+from vllm_sm70.ops.attention.calls import FORMATS, CacheWrite
+from vllm_sm70.ops.attention.op import attend_on_card, write_cache_on_card
+from vllm_sm70.ops.attention.plan import plan_decode
+from vllm_sm70.tiles import ATTENTION_TILES, V100_SMS
+
+TOLERANCE = 2e-3
+DTYPES = {name: dtype for dtype, name in FORMATS.items()}
+VARIANTS = pytest.mark.parametrize(("format", "head"), ATTENTION_TILES)
+
+
+def check(call, contexts, run=attend_on_card):
+    run(call)
+    counts = call.starts.diff().tolist()
+    pairs = zip(call.out.split(counts), expected(call, contexts).split(counts), strict=True)
+    errors = [relative_error(result, wanted) for result, wanted in pairs if len(result)]
+    assert all(error < TOLERANCE for error in errors), errors
+
+
+@VARIANTS
+def test_decode(format, head, device):
+    requests = [(1, 1), (1, 16), (1, 17), (2, 127), (3, 128), (1, 333), (8, 8)]
+    check(*paged_problem(requests, device, head, (6, 2), DTYPES[format], page=48))
+
+
+@VARIANTS
+def test_prefill(format, head, device):
+    rows = ATTENTION_TILES[format, head].prefill_rows
+    requests = [(rows // 4 - 1, 31), (rows // 4, 64), (rows // 4 + 1, 97)]
+    check(*paged_problem(requests, device, head, (4, 1), DTYPES[format], page=48))
+
+
+def test_every_short_prompt_in_one_mixed_batch(device):
+    lengths = [*range(1, 24), 175, 176, 177]
+    check(*paged_problem([(n, n) for n in lengths], device))
+
+
+@pytest.mark.parametrize("heads", [(1, 1), (3, 3), (7, 1), (10, 2), (17, 1)])
+def test_any_ratio_of_heads(heads, device):
+    check(*paged_problem([(1, 140), (4, 40), (19, 50)], device, heads=heads))
+
+
+def test_tiles_cross_pages_of_784(device):
+    check(*paged_problem([(1, 785), (20, 800), (5, 1570)], device, page=784))
+
+
+@pytest.mark.parametrize("window", [1, 5, 32, 150])
+def test_sliding_window(window, device):
+    requests = [(1, 3), (1, 400), (8, 211), (70, 70), (90, 333)]
+    check(*paged_problem(requests, device, window=window, scale=0.3))
+
+
+def test_very_negative_scores(device):
+    call, contexts = paged_problem([(1, 5), (2, 131), (21, 21), (9, 177)], device, scale=1.0)
+    # Every score lies near -3600, so a maximum that let a padded key in would make all weights 0.
+    call.queries.mul_(0.3)[..., 0] = 60
+    call.cache[:, 0, ..., 0].clamp_(-60, -60)
+    for context in contexts:
+        context[:, 0, :, 0] = -60
+    check(call, contexts)
+
+
+def test_more_requests_than_a_warp_has_lanes(device):
+    lengths = [1 + 3 * i for i in range(40)]
+    lengths[2], lengths[33], lengths[39] = 300, 500, 200
+    check(*paged_problem([(1, n) for n in lengths], device))
+
+
+def test_padding_requests_touch_nothing(device):
+    call, contexts = paged_problem([(1, 200), (1, 9), (1, 9)], device)
+    call.lengths[2], call.pages[2] = 0, -1
+    attend_on_card(call)
+    assert relative_error(call.out[:2], expected(call, contexts)[:2]) < TOLERANCE
+    assert call.out[2].isnan().all()
+
+
+def test_five_clients_with_room_for_262144_tokens(device):
+    check(*paged_problem([(1, 150)] * 5, device, head=256, table=262144 // 16))
+
+
+def test_workspace_is_bounded():
+    tile, kv_heads, rows = ATTENTION_TILES["Fp16", 256], 8, 8 * 16
+    slots = plan_decode(tile, 1024, kv_heads, rows, V100_SMS).slots
+    assert slots * kv_heads * rows * (tile.head + 2) * 4 < 128 << 20
+
+
+@pytest.mark.parametrize("dtype", FORMATS)
+@pytest.mark.parametrize("window", [0, 20])
+def test_reference(dtype, window):
+    problem = paged_problem([(1, 50), (0, 0), (30, 70)], "cpu", 64, (6, 2), dtype, window=window)
+    check(*problem, run=reference.attend)
+
+
+@pytest.mark.parametrize("dtype", FORMATS)
+def test_cache_write_rounds_every_fp16_value_as_torch_does(dtype, device):
+    finite = torch.arange(0x7C00, dtype=torch.int16, device=device).view(torch.float16)
+    keys, values = finite.view(-1, 2, 128), -finite.view(-1, 2, 128)
+    slots = torch.randperm(160, device=device)[: len(keys)]
+    slots[5] = -1
+    scales = torch.tensor([[1, 0.37], [3, 1]], device=device)
+    results = []
+    for write in (write_cache_on_card, reference.write_cache):
+        cache = torch.ones(10, 2, 16, 2, 128, device=device).to(dtype)
+        write(CacheWrite(cache, *(scales.clamp(min=1) if dtype.itemsize == 2 else scales), keys, values, slots))
+        results.append(cache.view(torch.uint8))
+    assert torch.equal(*results)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", FORMATS)
+def test_offsets_past_2_to_the_31(dtype, gpu):
+    spare = 2**31 // (2 * 784 * 2 * 256) + 1
+    requests = [(1, 9000), (300, 2000)]
+    call, contexts = paged_problem(requests, gpu, 256, (12, 2), dtype, page=784, spare_pages=spare)
+    check(call, contexts)
+    ones = call.queries.new_ones(1, 2, 256)
+    slot, scale = torch.tensor([len(call.cache) * 784 - 1], device=gpu), torch.ones(1, device=gpu)
+    write_cache_on_card(CacheWrite(call.cache, scale, scale, ones, ones, slot))
+    assert (call.cache[-1, :, -1].float() == 1).all()
+
+
+@pytest.mark.gpu
+def test_one_graph_serves_every_length(gpu):
+    call, contexts = paged_problem([(1, 40000), (1, 700), (1, 5)], gpu, 128, (16, 4))
+    attend_on_card(call)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        attend_on_card(call)
+    for lengths in ([1, 1, 1], [40000, 700, 5], [130, 699, 4], [3, 3, 3]):
+        call.lengths.copy_(torch.tensor(lengths))
+        shortened = [context[:n] for context, n in zip(contexts, lengths, strict=True)]
+        check(call, shortened, run=lambda _: graph.replay())

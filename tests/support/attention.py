@@ -1,0 +1,65 @@
+"""Paged attention problems whose unused slots and pages are NaN, and their float64 answers."""
+
+from itertools import accumulate
+
+import torch
+
+from vllm_sm70.ops.attention.calls import Attention
+from vllm_sm70.ops.requests import BatchMix
+
+
+def paged_problem(requests, device, head=64, heads=(2, 1), dtype=torch.float16, **options):
+    """`requests` are pairs of new tokens and length. Returns the call and each one's keys and values.
+
+    Pages are shuffled, and those that a sliding window has left are NaN again.
+    """
+    page, window = options.get("page", 16), options.get("window", 0)
+    query_heads, kv_heads = heads
+    needed = [-(-length // page) for _, length in requests]
+    spare = options.get("spare_pages", 1)
+    cache = torch.empty(spare + sum(needed), 2, page, kv_heads, head, dtype=dtype, device=device)
+    cache.view(torch.uint8).fill_(255)
+    free = (spare + torch.randperm(sum(needed))).split(needed)
+    pages = torch.zeros(len(requests), options.get("table", max(needed) + 1), dtype=torch.int32)
+    scales = torch.ones(2, 1) if dtype == torch.float16 else torch.rand(2, kv_heads) / 8 + 0.02
+    scales = scales.to(device)
+    contexts = []
+    for request, (tokens, length) in enumerate(requests):
+        stored = (torch.randn(length, 2, kv_heads, head, device=device) / scales[..., None]).to(dtype)
+        contexts.append(stored.double() * scales[..., None])
+        first = max(0, length - tokens + 1 - window) // page if window else 0
+        pages[request, first : needed[request]] = free[request][first:]
+        at = torch.arange(first * page, length, device=device)
+        cache[pages[request].to(device)[at // page], :, at % page] = stored[first * page :]
+
+    counts = [tokens for tokens, _ in requests]
+    # As in a model, the queries are a slice of a wider projection.
+    queries = torch.randn(sum(counts), query_heads + 1, head, device=device).half()[:, 1:]
+    call = Attention(
+        cache,
+        *scales,
+        queries,
+        queries.new_full(queries.shape, torch.nan),
+        pages.to(device),
+        torch.tensor([0, *accumulate(counts)], dtype=torch.int32, device=device),
+        torch.tensor([length for _, length in requests], dtype=torch.int32, device=device),
+        options.get("scale", head**-0.5),
+        window,
+        *BatchMix.of(counts),
+    )
+    return call, contexts
+
+
+def expected(call, contexts):
+    results = []
+    for queries, context in zip(call.queries.split(call.starts.diff().tolist()), contexts, strict=True):
+        position = torch.arange(len(context), device=context.device)
+        back = position[len(context) - len(queries) :, None] - position
+        visible = (back >= 0) & (back < (call.window or len(context)))
+        keys, values = context.permute(1, 2, 0, 3)
+        group = queries.shape[1] // len(keys)
+        for head, query in enumerate(queries.double().unbind(1)):
+            scores = (query @ keys[head // group].T * call.scale).where(visible, -torch.inf)
+            results.append(scores.softmax(-1) @ values[head // group])
+    heads = call.queries.shape[1]
+    return torch.cat([torch.stack(results[i : i + heads], 1) for i in range(0, len(results), heads)])

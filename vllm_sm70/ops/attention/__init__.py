@@ -1,0 +1,1 @@
+"""The paged attention of csrc/attention."""

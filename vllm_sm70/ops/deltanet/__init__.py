@@ -1,0 +1,1 @@
+"""The Gated DeltaNet core of csrc/deltanet."""

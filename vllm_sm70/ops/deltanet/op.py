@@ -1,0 +1,63 @@
+"""The DeltaNet core as a torch op. Arguments follow the order of each kernel's `Args`."""
+
+from __future__ import annotations
+
+import torch
+
+from vllm_sm70.ops.deltanet import reference
+from vllm_sm70.ops.deltanet.calls import HEAD, DeltaNet
+from vllm_sm70.ops.library import define_in_place
+from vllm_sm70.runtime.card import Fields, Launch
+from vllm_sm70.runtime.cuda import card_for
+from vllm_sm70.tiles import DELTANET, ceil_div
+
+# These follow the structs of csrc/deltanet.
+_CHUNK = 32
+_SOLVED_BYTES = (HEAD + _CHUNK) * _CHUNK * 2 + _CHUNK * 4
+_SHARED_BYTES = {"solve": 30080, "scan": 44160}
+
+
+def _launch(role: str, *grid: int) -> Launch:
+    x, y, z = (*grid, 1, 1)[:3]
+    return Launch(DELTANET[role], (x, y, z), DELTANET[role].threads, _SHARED_BYTES.get(role, 0))
+
+
+def _layer(call: DeltaNet) -> Fields:
+    parts = (call.q, call.k, call.v, call.z, call.b, call.a)
+    return (
+        *(call.starts, call.lengths, len(call.lengths)),
+        *(call.history, *call.history.stride()[:2], call.matrices, call.matrices.stride(0)),
+        *(call.pages, call.pages.stride(0), call.padding_page, call.accepted, call.drafting),
+        *(field for part in parts for field in (part, *part.stride()[:2])),
+        *(call.taps, call.a_log, call.dt_bias, *call.b.shape[1:]),
+    )
+
+
+def deltanet_on_card(call: DeltaNet) -> None:
+    card, layer = card_for(call.out.device), _layer(call)
+    tokens, requests = len(call.out), len(call.lengths)
+    value_heads, channels = len(call.a_log), len(call.taps)
+    results = call.a_log.new_empty(tokens, value_heads, HEAD)
+    if call.prefills:
+        slots = tokens // _CHUNK + requests
+        chunks = (
+            call.out.new_empty(tokens, channels),
+            call.out.new_empty(slots, value_heads, _SOLVED_BYTES // torch.float16.itemsize),
+        )
+        card.launch(_launch("convolve", slots, channels // HEAD), *layer, *chunks)
+        card.launch(_launch("solve", slots, value_heads), *layer, *chunks)
+        card.launch(_launch("scan", HEAD // 32, value_heads, requests), *layer, *chunks, results)
+    if call.decode_tokens:
+        card.launch(_launch("recur", HEAD // 32, value_heads, requests), *layer, results)
+    warps = requests * channels // HEAD + tokens * value_heads
+    finishing = (results, call.norm_weights, call.epsilon, call.out, tokens)
+    card.launch(_launch("finish", ceil_div(warps, 4)), *layer, *finishing)
+
+
+deltanet = define_in_place(
+    "deltanet",
+    DeltaNet,
+    writes=("out", "history", "matrices"),
+    cuda=deltanet_on_card,
+    cpu=reference.deltanet,
+)
