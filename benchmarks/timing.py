@@ -15,7 +15,7 @@ from vllm_sm70.runtime.card import Launch
 from vllm_sm70.runtime.cuda import card_for
 from vllm_sm70.tiles import Kernel, ceil_div
 
-READ = Kernel("ceiling_read", "ceilings.cu", "ceilings::Read", threads=512, blocks=3)
+READ = Kernel("ceiling_read", "ceilings.cu", "ceilings::Read", threads=512, blocks=4)
 MULTIPLY = Kernel("ceiling_multiply", "ceilings.cu", "ceilings::Multiply", threads=256, blocks=2)
 
 ROTATED_BYTES = 600_000_000
@@ -59,11 +59,17 @@ def random_bytes(*shape: int) -> torch.Tensor:
 
 @cache
 def read_floor(size: int) -> float:
-    """The microseconds of one launch that only reads this many bytes."""
+    """The microseconds of one launch that only reads this many bytes, on its best grid."""
     card, sink = card_for(DEVICE), random_bytes(4)
-    launch = Launch(READ, (READ.blocks * card.sm_count, 1, 1), READ.threads)
     buffers = random_bytes(rotation(size), 512 * ceil_div(size, 512)).unbind()
-    return microseconds(lambda data: card.launch(launch, data, size // 16, sink), buffers)
+
+    def reading(blocks: int, threads: int) -> float:
+        launch = Launch(READ, (blocks, 1, 1), threads)
+        return microseconds(lambda data: card.launch(launch, data, size // 16, sink), buffers)
+
+    grids = [(per_sm * card.sm_count, 512) for per_sm in (1, 2, 3, 4)]
+    grids += [(ceil_div(size, 64 * threads), threads) for threads in (128, 256, 512)]
+    return min(reading(*grid) for grid in grids)
 
 
 @dataclass(frozen=True)
@@ -76,11 +82,18 @@ class Ceilings:
     @staticmethod
     def measure() -> Ceilings:
         size, rounds, card = 1 << 30, 4096, card_for(DEVICE)
-        source, target = random_bytes(2, size)
+        source, target = random_bytes(2, size).view(torch.int32)
         operands = torch.randn(8 * MULTIPLY.threads, device=DEVICE).half()
         blocks = MULTIPLY.blocks * card.sm_count
         launch = Launch(MULTIPLY, (blocks, 1, 1), MULTIPLY.threads)
         flops = blocks * MULTIPLY.threads // 32 * rounds * 8 * 2048
         multiplying = microseconds(lambda _: card.launch(launch, operands, rounds, target), [0, 1])
-        copying = microseconds(lambda _: torch.neg(source.view(torch.int32), out=target.view(torch.int32)), [0, 1])
+        copying = microseconds(lambda _: torch.neg(source, out=target), [0, 1])
         return Ceilings(size / read_floor(size) / 1e3, 2 * size / copying / 1e3, flops / multiplying / 1e6)
+
+
+def require(what: str, result: torch.Tensor, expected: torch.Tensor, tolerance: float) -> None:
+    """Stops the benchmark unless the real kernel gave the right result."""
+    error = ((result.double() - expected.double()).norm() / expected.double().norm()).item()
+    if not error < tolerance:
+        raise SystemExit(f"{what} is wrong by {error:.2g} (relative norm), so nothing was timed.")

@@ -7,8 +7,10 @@ the eight clocks that it takes on Volta, and give a wrong result.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from unittest.mock import patch
 
 import torch
 from cuda.bindings import driver
@@ -84,3 +86,17 @@ def use_timing_card() -> str:
     cards[DEVICE] = real if real.is_volta else TwinCard(0)
     what = "the sm_70 cubin" if real.is_volta else "the timing twin"
     return f"{what} on one {torch.cuda.get_device_name(DEVICE)}"
+
+
+@contextmanager
+def leaving_out(kernel: Kernel) -> Iterator[None]:
+    """Times an op without one of its launches."""
+    card = cards[DEVICE]
+    launch = card.launch
+
+    def others(planned: Launch, *arguments: Argument) -> None:
+        if planned.kernel != kernel:
+            launch(planned, *arguments)
+
+    with patch.object(card, "launch", others):
+        yield

@@ -55,12 +55,13 @@ def instructions(kernel: Kernel) -> list[Instruction]:
     return [Instruction(int(address, 16), *rest) for address, *rest in found]
 
 
-def main_loop(kernel: Kernel) -> list[Instruction]:
-    """The shortest of the loops that hold the most tensor-core instructions."""
+def main_loops(kernel: Kernel) -> list[list[Instruction]]:
+    """The innermost loops that hold tensor-core instructions."""
     code = instructions(kernel)
     loops = [
         [step for step in code if int(target[0], 16) <= step.address <= branch.address]
         for branch in code
         if branch.name == "BRA" and (target := re.search(r"0x[0-9a-f]+", branch.operands))
     ]
-    return max(loops, key=lambda loop: (sum(step.name == "HMMA" for step in loop), -len(loop)))
+    loops = [loop for loop in loops if any(step.name == "HMMA" for step in loop)]
+    return [loop for loop in loops if not any(set(other) < set(loop) for other in loops)]

@@ -6,7 +6,7 @@ The build imports this module before torch is installed, so it uses the standard
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 WARP = 32
 CHUNK = 32
@@ -50,9 +50,20 @@ class Kernel:
         )
 
 
+def _gemm_kernel(tile: DecodeTile | BatchTile, threads: int, blocks: int) -> Kernel:
+    shape = f"turbomind::{tile.format}, {tile.rows}, {tile.columns}, {tile.depth}"
+    return Kernel(
+        f"gemm_{tile.entry}_{tile.format.lower()}_{tile.rows}x{tile.columns}x{tile.depth}",
+        f"turbomind/{tile.entry}.cu",
+        f"turbomind::{tile.entry.title().replace('_', '')}<{shape}>",
+        threads,
+        blocks,
+    )
+
+
 @dataclass(frozen=True)
 class DecodeTile:
-    """A block of csrc/turbomind/decode.cu. The planner chooses how many warps share its K."""
+    """A block of csrc/turbomind/decode_loop.cuh. The planner chooses how many warps share its K."""
 
     format: str
     rows: int
@@ -60,15 +71,12 @@ class DecodeTile:
     sm_warps: int
     """The warps that an SM holds."""
     depth: int = 1
+    """The slabs that a warp has in registers."""
+    entry: str = "decode"
 
     @cached_property
     def kernel(self) -> Kernel:
-        return Kernel(
-            f"gemm_decode_{self.format.lower()}_{self.rows}x{self.columns}_{self.sm_warps}_{self.depth}",
-            "turbomind/decode.cu",
-            f"turbomind::Decode<turbomind::{self.format}, {self.rows}, {self.columns}, {self.depth}>",
-            threads=self.sm_warps * WARP,
-        )
+        return _gemm_kernel(self, threads=self.sm_warps * WARP, blocks=1)
 
     def shared_bytes(self, warps: int) -> int:
         return 4 * warps * self.rows * self.columns
@@ -76,7 +84,7 @@ class DecodeTile:
 
 @dataclass(frozen=True)
 class BatchTile:
-    """A block of csrc/turbomind/batch.cu."""
+    """A block of csrc/turbomind/batch_loop.cuh."""
 
     format: str
     rows: int
@@ -84,16 +92,11 @@ class BatchTile:
     depth: int
     """The chunks of a stage, each of which has its own team of warps."""
     sm_blocks: int = 1
+    entry: str = "batch"
 
     @cached_property
     def kernel(self) -> Kernel:
-        return Kernel(
-            f"gemm_batch_{self.format.lower()}_{self.rows}x{self.columns}_{self.depth}_{self.sm_blocks}",
-            "turbomind/batch.cu",
-            f"turbomind::Batch<turbomind::{self.format}, {self.rows}, {self.columns}, {self.depth}>",
-            threads=self.columns // 64 * self.depth * WARP,
-            blocks=self.sm_blocks,
-        )
+        return _gemm_kernel(self, self.columns // 64 * self.depth * WARP, self.sm_blocks)
 
     def stages(self, k: int) -> int:
         return ceil_div(k, CHUNK * self.depth)
@@ -103,6 +106,15 @@ class BatchTile:
         row_buffer = self.rows * (2 * CHUNK * self.depth + 16)
         sum_buffer = 4 * self.depth * 8 * (self.columns + 16)
         return 2 * max(row_buffer, sum_buffer)
+
+
+@dataclass(frozen=True)
+class ExpertTiles:
+    """The kernels for the experts of one weight format, on the two main loops."""
+
+    gate_up: tuple[DecodeTile, ...]
+    down: tuple[DecodeTile, ...]
+    grouped: BatchTile
 
 
 @dataclass(frozen=True)
@@ -180,6 +192,39 @@ BATCH_TILES = (
     BatchTile("Int8", rows=64, columns=256, depth=2),
 )
 
+_gate_up = partial(DecodeTile, entry="few_gate_up")
+_down = partial(DecodeTile, entry="few_down")
+_grouped = partial(BatchTile, entry="grouped")
+EXPERT_TILES = {
+    "Int4": ExpertTiles(
+        gate_up=(
+            _gate_up("Int4", rows=8, columns=16, sm_warps=24),
+            _gate_up("Int4", rows=8, columns=32, sm_warps=16),
+            _gate_up("Int4", rows=8, columns=32, sm_warps=12, depth=2),
+            _gate_up("Int4", rows=16, columns=32, sm_warps=12),
+            _gate_up("Int4", rows=16, columns=32, sm_warps=8, depth=2),
+        ),
+        down=(
+            _down("Int4", rows=8, columns=8, sm_warps=32),
+            _down("Int4", rows=8, columns=16, sm_warps=24),
+            _down("Int4", rows=8, columns=16, sm_warps=16, depth=2),
+            _down("Int4", rows=16, columns=16, sm_warps=16),
+            _down("Int4", rows=16, columns=16, sm_warps=12, depth=2),
+        ),
+        grouped=_grouped("Int4", rows=64, columns=256, depth=1, sm_blocks=2),
+    ),
+    **{
+        format: ExpertTiles(
+            gate_up=tuple(_gate_up(format, rows, columns=16, sm_warps=12) for rows in (8, 16)),
+            down=tuple(_down(format, rows, columns=16, sm_warps=12) for rows in (8, 16)),
+            grouped=_grouped(format, rows=32, columns=256, depth=1, sm_blocks=2),
+        )
+        for format in ("Int8", "Fp16")
+    },
+}
+EXPERT_DISPATCH = Kernel("experts_dispatch", "turbomind/dispatch.cu", "turbomind::Dispatch", 512)
+EXPERT_COMBINE = Kernel("experts_combine", "turbomind/combine.cu", "turbomind::Combine", 128)
+
 GEMM_REDUCE = Kernel("gemm_reduce", "turbomind/reduce.cu", "turbomind::Reduce", threads=256)
 GEMM_FINISH = Kernel("gemm_finish", "turbomind/prefill.cu", "turbomind::Finish", threads=128)
 GEMM_EXPAND = {
@@ -233,6 +278,12 @@ def gemm_kernels(format: str) -> list[Kernel]:
     return kernels
 
 
+def expert_kernels(format: str) -> list[Kernel]:
+    tiles = EXPERT_TILES[format]
+    few = [tile.kernel for tile in tiles.gate_up + tiles.down]
+    return [*few, EXPERT_DISPATCH, tiles.grouped.kernel, EXPERT_COMBINE]
+
+
 def attention_kernels(tile: AttentionTile) -> list[Kernel]:
     return [ATTENTION_WRITE[tile.format], tile.prefill, tile.decode, ATTENTION_MERGE]
 
@@ -241,6 +292,7 @@ KERNELS = {
     kernel.name: kernel
     for family in (
         *map(gemm_kernels, ("Int4", "Int8", "Fp16")),
+        *map(expert_kernels, EXPERT_TILES),
         *map(attention_kernels, ATTENTION_TILES.values()),
         DELTANET.values(),
     )

@@ -77,7 +77,7 @@ struct Splits {
     }
     for (int first = 0, dealt = 0; first < requests; first += kWarp) {
       const int count = count_of(first + lane), end = dealt + running_sum(count);
-      const int owner = add_lanes(int(end <= item));
+      const int owner = count_bits(lanes_with(end <= item));
       if (owner < kWarp) {
         const int begin = shuffle(end - count, owner);
         if (leads && item == begin) firsts[first + owner] = begin;

@@ -1,13 +1,6 @@
-// The GEMM for tens to hundreds of rows, which the tensor cores limit. See docs/gemm.md.
-//
-// A warp multiplies kRows rows by 64 columns, one column a lane and mma, and unpacks each weight
-// once for all those rows. A block has kColumns / 64 warps side by side, and kDepth of those
-// teams, each on its own chunk of a stage. Weights wait in registers and activations in two
-// buffers of shared memory.
-#include <turbomind/formats.cuh>
-#include <turbomind/operands.cuh>
+// A dense layer on the batch loop.
+#include <turbomind/batch_loop.cuh>
 #include <turbomind/shares.cuh>
-#include <volta/lanes.cuh>
 
 namespace turbomind {
 
@@ -20,149 +13,21 @@ struct Batch {
     Shares shares;
   };
 
-  // With 32 columns a warp, shared memory would deliver activations only just in time.
-  static constexpr int kColumnSets = 2;
-  static constexpr int kWarpColumns = kColumnSets * kWarp;
-  static constexpr int kRowSets = kRows / 8;
-  static constexpr int kTeam = kColumns / kWarpColumns;
-  static constexpr int kThreads = kTeam * kDepth * kWarp;
-  static constexpr int kRowOctets = kDepth * kOctets;
-  static constexpr int kRowsAtOnce = kThreads / kRowOctets;
-  static constexpr int kPasses = ceil_div(kRows, kRowsAtOnce);
-  static_assert(kRows % 8 == 0 && kColumns % kWarpColumns == 0);
-
-  using Sums = Floats<8>[kRowSets][kColumnSets];
-  // Both are padded, so that the rows of one access fall in different banks.
-  using RowBuffer = Half8[kRows][kRowOctets + 1];
-  using SumBuffer = float[kDepth][8][kColumns + 16];
-
-  static DEVICE int team() { return warp_index() / kTeam; }
-  static DEVICE int warp_column() { return warp_index() % kTeam * kWarpColumns; }
-
-  // A load that would pass an edge is skipped and leaves the zeros that these two start with. That
-  // holds for the ragged end of K too, because it is fetched first.
-  struct Columns {
-    typename Format::Packed packed[kColumnSets] = {};
-
-    DEVICE void fetch_if(bool wanted, const Weights& weights, int tile, int stage) {
-      const Lane lane;
-      const int chunk = stage * kDepth + team();
-      const int column = tile * kColumns + warp_column() + 8 * lane.product() + lane.line();
-      const int left = wanted && chunk < weights.chunks ? weights.columns - column : 0;
-      const Format format(weights, chunk, column);
-      UNROLL for (int set = 0; set < kColumnSets; ++set) {
-        format.fetch_if(kWarp * set < left, packed[set], kWarp * set);
-      }
-    }
-  };
-
-  struct Rows {
-    Half8 octets[kPasses] = {};
-
-    DEVICE void fetch_if(bool wanted, const Args& args, int stage) {
-      const int octet = stage * kRowOctets + threadIdx.x % kRowOctets;
-      const int row = blockIdx.y * kRows + threadIdx.x / kRowOctets;
-      const int left = wanted && octet < args.weights.chunks * kOctets ? args.x.rows - row : 0;
-      UNROLL for (int pass = 0; pass < kPasses; ++pass) {
-        const int down = pass * kRowsAtOnce;
-        load_if(down < left, octets[pass], args.x.row(row + down) + octet);
-      }
-    }
-
-    DEVICE void share(RowBuffer& buffer) const {
-      UNROLL for (int pass = 0; pass < kPasses; ++pass) {
-        const int row = pass * kRowsAtOnce + threadIdx.x / kRowOctets;
-        if (kRows % kRowsAtOnce != 0 && row >= kRows) break;
-        buffer[row][threadIdx.x % kRowOctets] = octets[pass];
-      }
-    }
-  };
-
-  // A step multiplies eight rows by eight k values.
-  static constexpr int kSteps = kOctets * kRowSets;
-  static constexpr int kStepsAhead = 2;
-
-  static DEVICE Half8 operand(const RowBuffer& buffer, int step) {
-    return buffer[step % kRowSets * 8 + Lane().line()][team() * kOctets + step / kRowSets];
-  }
-
-  // The warps of a scheduler leave each barrier together, so whatever follows it keeps the tensor
-  // cores idle. All other work therefore stands among the steps, and the barrier comes early enough
-  // for the next stage's first operands to be read under this stage's last steps.
-  static DEVICE void multiply(const Args& args, Sums& sums, int tile, int begin, int end) {
-    RowBuffer* buffers = shared_memory<RowBuffer>();
-    Columns next;
-    Rows rows;
-    rows.fetch_if(true, args, end - 1);
-    next.fetch_if(true, args.weights, tile, end - 1);
-    rows.share(buffers[(end - 1) & 1]);
-    rows.fetch_if(end - 2 >= begin, args, end - 2);
-    sync_block();
-    Half8 a[kStepsAhead], b[kColumnSets];
-    UNROLL for (int i = 0; i < kStepsAhead; ++i) a[i] = operand(buffers[(end - 1) & 1], i);
-
-    NO_UNROLL for (int stage = end - 1; stage >= begin; --stage) {
-      const Columns current = next;
-      UNROLL for (int step = 0; step < kSteps; ++step) {
-        UNROLL for (int set = 0; set < kColumnSets; ++set) {
-          if (step % kRowSets == 0) b[set] = Format::unpack(current.packed[set], step / kRowSets);
-        }
-        const Half8 x = a[step % kStepsAhead];
-        const int ahead = step + kStepsAhead;
-        if (ahead == kSteps) sync_block();
-        a[step % kStepsAhead] = operand(buffers[(stage + ahead / kSteps) & 1], ahead % kSteps);
-        UNROLL for (int i = 0; i < 2 * kColumnSets; ++i) {
-          const int half = i / kColumnSets, set = i % kColumnSets;
-          mma(sums[step % kRowSets][set], half_of(x, half), half_of(b[set], half));
-        }
-        if (step == 0) {
-          next.fetch_if(stage - 1 >= begin, args.weights, tile, stage - 1);
-          rows.share(buffers[(stage + 1) & 1]);
-          rows.fetch_if(stage - 2 >= begin, args, stage - 2);
-        }
-      }
-    }
-    sync_block();
-  }
-
-  // Adds the teams' sums in a fixed order, eight rows at a time.
-  static DEVICE void finish(const Args& args, const Sums& sums, int tile, bool whole) {
-    const Lane lane;
-    UNROLL for (int rows = 0; rows < kRowSets; ++rows) {
-      SumBuffer& buffer = shared_memory<SumBuffer>()[rows % 2];
-      UNROLL for (int set = 0; set < kColumnSets; ++set) {
-        UNROLL for (int i = 0; i < 8; i += 2) {
-          const int column = warp_column() + kWarp * set + 8 * lane.product() + lane.sum_column(i);
-          reinterpret_cast<Floats<2>&>(buffer[team()][lane.sum_row(i)][column]) = {
-              sums[rows][set][i], sums[rows][set][i + 1]};
-        }
-      }
-      sync_block();
-      NO_UNROLL for (int at = 4 * threadIdx.x; at < 8 * kColumns; at += 4 * kThreads) {
-        const int row = blockIdx.y * kRows + 8 * rows + at / kColumns, column = at % kColumns;
-        if (row >= args.x.rows) break;
-        Floats<4> total = {};
-        UNROLL for (int from = 0; from < kDepth; ++from) {
-          total += reinterpret_cast<const Floats<4>&>(buffer[from][at / kColumns][column]);
-        }
-        if (whole) {
-          args.y.store(row, tile * kColumns + column, total);
-        } else {
-          *args.shares.partial(blockIdx.x, tile, row, column) = total;
-        }
-      }
-    }
-    sync_block();
-  }
-
   static DEVICE void run(const Args& args) {
-    const int stages = args.shares.stages;
+    const int stages = args.shares.stages, first_row = blockIdx.y * kRows;
     const int begin = args.shares.begin(blockIdx.x), end = args.shares.end(blockIdx.x);
-    NO_UNROLL for (int tile = begin / stages; tile * stages < end; ++tile) {
-      const int from = greater(begin - tile * stages, 0), to = lesser(end - tile * stages, stages);
-      Sums sums = {};
-      multiply(args, sums, tile, from, to);
-      finish(args, sums, tile, to - from == stages);
+    NO_UNROLL for (int index = begin / stages; index * stages < end; ++index) {
+      const Tile tile = {0, index * kColumns, args.x.rows - first_row,
+                         greater(begin - index * stages, 0), lesser(end - index * stages, stages)};
+      BatchLoop<Format, kRows, kColumns, kDepth>::run(
+          args.x, args.weights, tile, [&](int row) { return first_row + row; },
+          [&](int row, int column, Floats<4> sums) {
+            if (tile.end - tile.begin == stages) {
+              args.y.store(first_row + row, tile.first_column + column, sums);
+            } else {
+              *args.shares.partial(blockIdx.x, index, first_row + row, column) = sums;
+            }
+          });
     }
   }
 };

@@ -1,9 +1,9 @@
 // Weight formats. Each tells the main loops how to find, fetch and unpack a chunk: the 32
 // consecutive k values of one column, which always share a scale and a zero point.
 //
-//   Format(weights, chunk, column)   points at a chunk
-//   .fetch_if(wanted, packed, n)     loads the same chunk of the column n further on
-//   Format::unpack(packed, octet)    gives its k values 8 * octet to 8 * octet + 7 as fp16
+//   Format(weights, expert, chunk, column)   points at a chunk; a dense layer is expert 0
+//   .fetch_if(wanted, packed, n)             loads the same chunk of the column n further on
+//   Format::unpack(packed, octet)            gives k values 8 * octet to 8 * octet + 7 as fp16
 #pragma once
 
 #include <volta/intrinsics.cuh>
@@ -16,10 +16,10 @@ constexpr int kChunk = 32;
 constexpr int kOctets = kChunk / 8;
 
 struct Weights {
-  const Words* words;
+  const Words* words;  // Experts stand one after another, here and in the next two.
   const Half* scales;  // [group][column]
   const u8* zeros;     // [group][column]
-  i64 stride;          // Of the first dimension of `words`, in 16 bytes.
+  SLOT int stride;     // Of the first dimension of `words`, in 16 bytes.
   SLOT int columns;
   SLOT int chunks;
   SLOT int group_shift;  // A group is 2^group_shift chunks.
@@ -58,9 +58,9 @@ class Int4 {
     Group group;
   };
 
-  DEVICE Int4(const Weights& weights, int chunk, int column)
-      : words_(weights.words + (chunk * int(weights.stride) + column)),
-        groups_(weights, chunk, column) {}
+  DEVICE Int4(const Weights& weights, int expert, int chunk, int column)
+      : words_(weights.words + ((expert * weights.chunks + chunk) * weights.stride + column)),
+        groups_(weights, expert * weights.chunks + chunk, column) {}
 
   DEVICE void fetch_if(bool wanted, Packed& packed, int n) const {
     stream_if(wanted, packed.words, words_ + n);
@@ -95,10 +95,10 @@ class Int8 {
     Group group;
   };
 
-  DEVICE Int8(const Weights& weights, int chunk, int column)
-      : words_(weights.words + (chunk * int(weights.stride) + column)),
+  DEVICE Int8(const Weights& weights, int expert, int chunk, int column)
+      : words_(weights.words + ((expert * weights.chunks + chunk) * weights.stride + column)),
         columns_(weights.columns),
-        groups_(weights, chunk, column) {}
+        groups_(weights, expert * weights.chunks + chunk, column) {}
 
   DEVICE void fetch_if(bool wanted, Packed& packed, int n) const {
     stream_if(wanted, packed.words[0], words_ + n);
@@ -131,8 +131,10 @@ class Fp16 {
     Half8 octets[kOctets];
   };
 
-  DEVICE Fp16(const Weights& weights, int chunk, int column) : stride_(weights.stride) {
-    octets_ = reinterpret_cast<const Half8*>(weights.words) + column * stride_ + chunk * kOctets;
+  DEVICE Fp16(const Weights& weights, int expert, int chunk, int column)
+      : stride_(weights.stride) {
+    const int line = expert * weights.columns + column;
+    octets_ = reinterpret_cast<const Half8*>(weights.words) + line * stride_ + chunk * kOctets;
   }
 
   // Each load uses half of a 32-byte sector and the next one the rest, so these go through L1.

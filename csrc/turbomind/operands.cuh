@@ -24,7 +24,7 @@ struct Output {
 
   // Takes the sums of kCount neighbouring columns. `column` is a multiple of kCount.
   template <int kCount>
-  DEVICE void store(int row, int column, Floats<kCount> sums) const {
+  DEVICE void store(int row, int column, Floats<kCount> sums, float gated_factor = 1) const {
     UNROLL for (int i = 0; i < kCount; ++i) {
       if (bias != nullptr && column + i < columns) sums[i] += to_float(bias[column + i]);
       sums[i] = saturate(sums[i]);
@@ -32,7 +32,7 @@ struct Output {
     if (gated) {
       Floats<kCount / 2> products;
       UNROLL for (int i = 0; i < kCount / 2; ++i) {
-        products[i] = saturate(silu(sums[2 * i]) * sums[2 * i + 1]);
+        products[i] = saturate(silu(sums[2 * i]) * sums[2 * i + 1] * gated_factor);
       }
       write(row, column / 2, columns / 2, to_halves(products));
     } else {

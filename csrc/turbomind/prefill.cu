@@ -24,7 +24,7 @@ struct Expand {
     const int column = args.first_column + blockIdx.y * kWarp + lane;
     typename Format::Packed packed = {};
     const bool inside = chunk < args.weights.chunks && column < args.weights.columns;
-    Format(args.weights, chunk, column).fetch_if(inside, packed, 0);
+    Format(args.weights, 0, chunk, column).fetch_if(inside, packed, 0);
     UNROLL for (int octet = 0; octet < kOctets; ++octet) {
       turned[lane][warp_index() * kOctets + octet] = Format::unpack(packed, octet);
     }

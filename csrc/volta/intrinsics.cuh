@@ -24,6 +24,11 @@ DEVICE T shuffle_xor(T value, int mask) {
   return bit_cast<T>(__shfl_xor_sync(~0u, bit_cast<u32>(value), mask));
 }
 
+// A bit for each lane that passed true.
+DEVICE u32 lanes_with(bool value) { return __ballot_sync(~0u, value); }
+
+DEVICE int count_bits(u32 value) { return __popc(value); }
+
 // All shared memory is dynamic, so that the launcher sees the whole of it.
 template <class T>
 DEVICE T* shared_memory() {

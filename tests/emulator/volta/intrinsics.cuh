@@ -40,6 +40,14 @@ T shuffle_xor(T value, int mask, Site site = Site::here()) {
   return shuffle(value, threadIdx.x ^ mask, site);
 }
 
+inline u32 lanes_with(bool value, Site site = Site::here()) {
+  u32 bits = u32(value) << threadIdx.x % 32;
+  for (int mask = 1; mask < 32; mask *= 2) bits |= shuffle_xor(bits, mask, site);
+  return bits;
+}
+
+inline int count_bits(u32 value) { return __builtin_popcount(value); }
+
 template <class T>
 T* shared_memory() {
   return reinterpret_cast<T*>(machine::shared);

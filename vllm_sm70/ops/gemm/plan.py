@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import lru_cache
 
-from vllm_sm70.tiles import BATCH_TILES, CHUNK, DECODE_TILES, BatchTile, DecodeTile, ceil_div
+from vllm_sm70.runtime.card import Launch
+from vllm_sm70.tiles import BATCH_TILES, CHUNK, DECODE_TILES, WARP, BatchTile, DecodeTile, ceil_div
 
 DECODE_ROWS = 16
 BATCH_ROWS = 512
@@ -17,6 +18,11 @@ EXPANDED_VALUES = 32 << 20
 class DecodePlan:
     tile: DecodeTile
     warps: int
+
+    def launch(self, n: int, experts: int = 1, more_shared_bytes: int = 0) -> Launch:
+        grid = (ceil_div(n, self.tile.columns), experts, 1)
+        shared = self.tile.shared_bytes(self.warps) + more_shared_bytes
+        return Launch(self.tile.kernel, grid, self.warps * WARP, shared)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class PreparedWeight(NamedTuple):
 
 
 def bits_of(words: torch.Tensor) -> int:
-    return 4 * words.shape[1]
+    return 4 * words.shape[-3]
 
 
 def kernel_packing(bits: int) -> Packing:

@@ -26,16 +26,17 @@ class Weights:
 
     @staticmethod
     def quantised(prepared: PreparedWeight) -> Weights:
+        """Its tensors may have a leading dimension of experts."""
         words, scales, zeros, gated = prepared
-        chunks, planes, n, _ = words.shape
-        group_shift = (chunks // len(scales)).bit_length() - 1
+        chunks, planes, n, _ = words.shape[-4:]
+        group_shift = (chunks // scales.shape[-2]).bit_length() - 1
         fields = (words, scales, zeros, planes * n, n, chunks, group_shift)
         return Weights(f"Int{bits_of(words)}", n, chunks * CHUNK, fields, gated)
 
     @staticmethod
     def plain(weight: torch.Tensor) -> Weights:
-        n, k = weight.shape
-        return Weights("Fp16", n, k, (weight, None, None, weight.stride(0) // 8, n, k // CHUNK, 0))
+        n, k = weight.shape[-2:]
+        return Weights("Fp16", n, k, (weight, None, None, weight.stride(-2) // 8, n, k // CHUNK, 0))
 
 
 def has_aligned_rows(matrix: torch.Tensor) -> bool:
@@ -60,13 +61,10 @@ def run_gemm(
 ) -> torch.Tensor:
     # Workspaces come from torch's allocator, which hands the same block to each call on a stream,
     # keeps streams and graphs apart, and lets vLLM's memory profile see them.
-    if not has_aligned_rows(x):
-        x = x.clone(memory_format=torch.contiguous_format)
-    y = x.new_empty(len(x), weights.n // 2 if weights.gated else weights.n)
-    output = (y, y.shape[1], None if bias is None else bias.contiguous(), weights.n, weights.gated)
+    y, output = new_output(x, len(x), weights, bias)
     match plan:
         case DecodePlan():
-            _decode(card, plan, x, weights, output)
+            card.launch(plan.launch(weights.n), *activations(x), *weights.fields, *output)
         case BatchPlan():
             _batch(card, plan, x, weights, output)
         case PrefillPlan():
@@ -74,15 +72,17 @@ def run_gemm(
     return y
 
 
-def _activations(x: torch.Tensor) -> Fields:
+def activations(x: torch.Tensor) -> Fields:
+    if not has_aligned_rows(x):
+        x = x.clone(memory_format=torch.contiguous_format)
     return x, x.stride(0) // 8, len(x)
 
 
-def _decode(card: Card, plan: DecodePlan, x: torch.Tensor, w: Weights, output: Fields) -> None:
-    tile = plan.tile
-    grid = (ceil_div(w.n, tile.columns), 1, 1)
-    launch = Launch(tile.kernel, grid, plan.warps * WARP, tile.shared_bytes(plan.warps))
-    card.launch(launch, *_activations(x), *w.fields, *output)
+def new_output(
+    like: torch.Tensor, rows: int, weights: Weights, bias: torch.Tensor | None = None
+) -> tuple[torch.Tensor, Fields]:
+    y = like.new_empty(rows, weights.n // 2 if weights.gated else weights.n)
+    return y, (y, y.shape[1], None if bias is None else bias.contiguous(), weights.n, weights.gated)
 
 
 def _batch(card: Card, plan: BatchPlan, x: torch.Tensor, w: Weights, output: Fields) -> None:
@@ -94,7 +94,7 @@ def _batch(card: Card, plan: BatchPlan, x: torch.Tensor, w: Weights, output: Fie
     shares = (partials, plan.share, stages, tiles, tile.columns, m)
     grid = (blocks, ceil_div(m, tile.rows), 1)
     launch = Launch(tile.kernel, grid, tile.kernel.threads, tile.shared_bytes)
-    card.launch(launch, *_activations(x), *w.fields, *output, *shares)
+    card.launch(launch, *activations(x), *w.fields, *output, *shares)
     if cuts_tiles:
         grid = (blocks - 1, ceil_div(m * tile.columns, 4 * GEMM_REDUCE.threads), 1)
         card.launch(Launch(GEMM_REDUCE, grid, GEMM_REDUCE.threads), *shares, *output)

@@ -1,0 +1,166 @@
+"""`make bench-attention`: our attention beside the ceilings and vLLM's Triton kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+
+import torch
+
+from benchmarks import estimate
+from benchmarks.report import Report, Row
+from benchmarks.timing import Ceilings, microseconds, require, rotation
+from benchmarks.twin import DEVICE, use_timing_card
+from build_support.sass import main_loops
+from vllm_sm70.ops.attention import reference
+from vllm_sm70.ops.attention.calls import FORMATS, Attention, CacheWrite
+from vllm_sm70.ops.attention.op import attend, write_cache
+from vllm_sm70.ops.requests import BatchMix
+from vllm_sm70.tiles import ATTENTION_TILES, V100_SMS, ceil_div
+
+
+@dataclass(frozen=True)
+class Model:
+    """One rank at TP=2."""
+
+    name: str
+    heads: int
+    kv_heads: int
+    head: int
+    page: int
+
+
+@dataclass(frozen=True)
+class Case:
+    requests: int
+    tokens: int
+    length: int
+    dtype: torch.dtype = torch.float16
+
+    def __str__(self) -> str:
+        return f"{self.requests} x {self.tokens} on {self.length >> 10}K, {FORMATS[self.dtype].lower()}"
+
+    def cache_bytes(self, model: Model) -> int:
+        return self.requests * self.length * 2 * model.kv_heads * model.head * self.dtype.itemsize
+
+
+MODELS = (Model("27B", 12, 2, 256, 784), Model("Granite", 16, 4, 128, 16))
+DECODE = [
+    *(Case(*shape, dtype) for dtype in FORMATS for shape in ((1, 1, 128 << 10), (32, 1, 8 << 10))),
+    Case(1, 1, 1 << 10),
+    Case(1, 4, 128 << 10),
+]
+PREFILL = [Case(1, 8 << 10, 8 << 10), Case(1, 4 << 10, 68 << 10)]
+
+
+def problem(model: Model, case: Case) -> tuple[CacheWrite, Attention]:
+    random = partial(torch.randn, device=DEVICE, dtype=torch.float16)
+    count, tokens = case.requests * ceil_div(case.length, model.page), case.requests * case.tokens
+    cache = random(count, 2, model.page, model.kv_heads, model.head).to(case.dtype)
+    pages = torch.randperm(count, device=DEVICE).view(case.requests, -1)
+    fresh = torch.arange(case.length - case.tokens, case.length, device=DEVICE)
+    slots = (pages[:, fresh // model.page] * model.page + fresh % model.page).flatten()
+    cached = (cache, *torch.ones(2, 1, device=DEVICE))
+    queries, out = random(2, tokens, model.heads, model.head)
+    starts = torch.arange(0, tokens + 1, case.tokens, dtype=torch.int32, device=DEVICE)
+    lengths = starts.new_full((case.requests,), case.length)
+    options = (model.head**-0.5, 0, *BatchMix.of([case.tokens]))
+    return (
+        CacheWrite._make((*cached, *random(2, tokens, model.kv_heads, model.head), slots)),
+        Attention._make((*cached, queries, out, pages.int(), starts, lengths, *options)),
+    )
+
+
+def check_results() -> None:
+    for model in MODELS:
+        for case in (*(Case(3, 2, 5000, dtype) for dtype in FORMATS), Case(1, 500, 3000)):
+            _, call = problem(model, case)
+            wanted = call._replace(out=torch.empty_like(call.out))
+            attend(call)
+            reference.attend(wanted)
+            require(f"{model.name}, {case}", call.out, wanted.out, 2e-3)
+
+
+def run_ours(calls: tuple[CacheWrite, Attention]) -> None:
+    write_cache(calls[0])
+    attend(calls[1])
+
+
+def time_triton(model: Model, case: Case, problems: list[tuple[CacheWrite, Attention]]) -> float:
+    """Without the cache write. On a newer GPU it has that GPU's tensor cores; on a V100, none."""
+    from vllm.v1.attention.ops.triton_unified_attention import unified_attention
+
+    segments = (128 // model.kv_heads, model.heads, 16)
+    run = partial(
+        unified_attention,
+        max_seqlen_q=case.tokens,
+        max_seqlen_k=case.length,
+        causal=True,
+        window_size=(-1, -1),
+        softcap=0,
+        q_descale=None,
+        k_descale=None,
+        v_descale=None,
+        seq_threshold_3D=segments[0],
+        num_par_softmax_segments=segments[2],
+        softmax_segm_output=torch.empty(*segments, model.head, device=DEVICE),
+        softmax_segm_max=torch.empty(segments, device=DEVICE),
+        softmax_segm_expsum=torch.empty(segments, device=DEVICE),
+    )
+
+    def launch(call: Attention) -> None:
+        batch = {"cu_seqlens_q": call.starts, "seqused_k": call.lengths, "block_table": call.pages}
+        run(call.queries, *call.cache.unbind(1), call.out, softmax_scale=call.scale, **batch)
+
+    return microseconds(launch, [call for _, call in problems])
+
+
+def v100_estimate(model: Model, case: Case) -> float:
+    tile, size = ATTENTION_TILES[FORMATS[case.dtype], model.head], case.cache_bytes(model)
+    decodes = case in DECODE
+    height = 8 if decodes else tile.prefill_rows
+    blocks = case.requests * model.kv_heads * ceil_div(case.tokens * model.heads // model.kv_heads, height)
+    keys = case.length - case.tokens / 2
+    code = [step for loop in main_loops(tile.decode if decodes else tile.prefill) for step in loop]
+    passes = blocks * keys * height * model.head * 4 / 512 / estimate.by_pipe(code)["tensor"]
+    # The blocks of one wave go through the context together, and a longer one than L2 is read anew.
+    waves = 1 if decodes or size < estimate.L2_BYTES else blocks / V100_SMS * keys / case.length
+    clocks = passes * estimate.scheduler_clocks(code)
+    return estimate.v100_microseconds(clocks, size * waves, launches=3 if decodes else 2)
+
+
+def measure(cases: list[Case], ceilings: Ceilings) -> Iterator[Row]:
+    for model in MODELS:
+        for case in cases:
+            size = case.cache_bytes(model)
+            problems = [problem(model, case) for _ in range(rotation(size) if case in DECODE else 2)]
+            time = microseconds(run_ours, problems)
+            flops = 4 * model.heads * model.head * case.tokens * (case.length - case.tokens / 2)
+            share: Row = {"% of read bandwidth": 0.1 * size / time / ceilings.read_gb_s}
+            if case in PREFILL:
+                share = {"% of mma rate": 1e-4 * flops / time / ceilings.mma_tflop_s}
+            plain = case.dtype == torch.float16
+            yield {
+                "model": model.name,
+                "requests x new tokens on context": str(case),
+                "ours": time,
+                **share,
+                "Triton, on this card's own tensor cores": (
+                    time_triton(model, case, problems) if plain else None
+                ),
+                "V100 estimate": v100_estimate(model, case),
+            }
+
+
+def main() -> None:
+    check_results()
+    report = Report("attention", use_timing_card())
+    ceilings = Ceilings.measure()
+    report.add("Ceilings", [asdict(ceilings)])
+    report.add("Decode, cache write included, µs", measure(DECODE, ceilings))
+    report.add("Prefill, cache write included, µs", measure(PREFILL, ceilings))
+
+
+if __name__ == "__main__":
+    main()

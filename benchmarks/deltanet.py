@@ -1,0 +1,127 @@
+"""`make bench-deltanet`: our DeltaNet core beside the ceilings and vLLM's FLA kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import partial
+
+import torch
+
+from benchmarks.report import Report, Row
+from benchmarks.timing import Ceilings, microseconds, require, rotation
+from benchmarks.twin import DEVICE, leaving_out, use_timing_card
+from vllm_sm70.ops.deltanet import reference
+from vllm_sm70.ops.deltanet.calls import HEAD, TAPS, DeltaNet
+from vllm_sm70.ops.deltanet.op import deltanet
+from vllm_sm70.ops.requests import BatchMix
+from vllm_sm70.tiles import DELTANET
+
+KEY_HEADS = 8
+random = partial(torch.randn, device=DEVICE, dtype=torch.float16)
+
+
+def problem(requests: int, tokens: int, group: int, drafting: bool = False) -> DeltaNet:
+    heads, total, width = KEY_HEADS * group, requests * tokens, tokens if drafting else 1
+    channels = (2 * KEY_HEADS + heads) * HEAD
+    count = partial(torch.arange, dtype=torch.int32, device=DEVICE)
+    ones = torch.ones_like(count(requests))
+    parts = random(total, channels + heads * HEAD).split([KEY_HEADS * HEAD] * 2 + [heads * HEAD] * 2, 1)
+    return DeltaNet._make((
+        *(part.unflatten(1, (KEY_HEADS, -1)) for part in parts),
+        *(*random(2, total, KEY_HEADS, group), random(total, heads * HEAD)),
+        *(random(channels, TAPS) / 2, random(heads).float() - 2, random(heads), random(HEAD), 1e-6),
+        random(requests * width, TAPS - 2 + width, channels),
+        random(requests * width, heads, HEAD, HEAD).float() / 10,
+        *(count(requests * width).view(requests, width), -1, ones, ones * drafting),
+        *(count(requests + 1) * tokens, ones * (tokens + 100), *BatchMix.of([tokens])),
+    ))  # fmt: skip
+
+
+def check_results() -> None:
+    for call in (problem(2, 200, 2), problem(3, 4, 3, drafting=True)):
+        wanted = call._replace(
+            out=call.out.clone(), history=call.history.clone(), matrices=call.matrices.clone()
+        )
+        deltanet(call)
+        reference.deltanet(wanted)
+        require("DeltaNet's output", call.out, wanted.out, 2e-3)
+        require("DeltaNet's state", call.matrices, wanted.matrices, 2e-3)
+
+
+def time_fla_prefill(call: DeltaNet) -> float:
+    from vllm.model_executor.layers.fla.ops import chunk_gated_delta_rule
+
+    tokens, heads = len(call.out), len(call.a_log)
+    q, k = random(2, 1, tokens, KEY_HEADS, HEAD)
+    gates = {"g": -random(1, tokens, heads).float().abs(), "beta": random(1, tokens, heads).sigmoid()}
+    run = partial(
+        chunk_gated_delta_rule,
+        q,
+        k,
+        **gates,
+        initial_state=call.matrices,
+        output_final_state=True,
+        cu_seqlens=call.starts,
+        use_qk_l2norm_in_kernel=True,
+    )
+    return microseconds(run, random(4, 1, tokens, heads, HEAD).unbind())
+
+
+def time_fla_decode(calls: list[DeltaNet]) -> float:
+    from vllm.model_executor.layers.fla.ops import fused_recurrent_gated_delta_rule_packed_decode
+
+    first = calls[0]
+    run = partial(
+        fused_recurrent_gated_delta_rule_packed_decode,
+        mixed_qkv=random(len(first.out), len(first.taps)),
+        a=first.a.flatten(1),
+        b=first.b.flatten(1),
+        A_log=first.a_log,
+        dt_bias=first.dt_bias,
+        scale=HEAD**-0.5,
+        out=first.out.view(len(first.out), 1, -1, HEAD),
+        ssm_state_indices=first.pages[:, 0],
+        use_qk_l2norm_in_kernel=True,
+    )
+    return microseconds(lambda call: run(initial_state=call.matrices), calls)
+
+
+def prefill() -> Iterator[Row]:
+    for group in (2, 3):
+        calls = [problem(1, 4096, group) for _ in range(12)]
+        whole = microseconds(deltanet, calls)
+        with leaving_out(DELTANET["convolve"]):
+            core = microseconds(deltanet, calls)
+        yield {
+            "value heads": KEY_HEADS * group,
+            "ours": whole,
+            "without the convolution": core,
+            "FLA, without convolution and norm": time_fla_prefill(calls[0]),
+        }
+
+
+def decode(ceilings: Ceilings) -> Iterator[Row]:
+    for requests, tokens in ((1, 1), (8, 1), (32, 1), (1, 4)):
+        size = requests * KEY_HEADS * 3 * HEAD * HEAD * 4
+        calls = [problem(requests, tokens, 3, drafting=tokens > 1) for _ in range(rotation(size))]
+        time = microseconds(deltanet, calls)
+        yield {
+            "requests x tokens": f"{requests} x {tokens}",
+            "ours": time,
+            "% of copy bandwidth": 0.1 * size * (1 + tokens) / time / ceilings.copy_gb_s,
+            "FLA, without convolution and norm": time_fla_decode(calls) if tokens == 1 else None,
+        }
+
+
+def main() -> None:
+    check_results()
+    report = Report("deltanet", use_timing_card())
+    ceilings = Ceilings.measure()
+    report.add("Ceilings", [asdict(ceilings)])
+    report.add("Decode, the 27B at TP=2, µs", decode(ceilings))
+    report.add("Prefill of 4,096 tokens, µs. FLA has this card's own tensor cores", prefill())
+
+
+if __name__ == "__main__":
+    main()

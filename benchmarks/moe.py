@@ -1,0 +1,71 @@
+"""`make bench-moe`: the experts of one layer of Qwen3.6-35B-A3B at TP=2."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+import torch
+
+from benchmarks.report import Report, Row
+from benchmarks.shapes import random_prepared
+from benchmarks.timing import Ceilings, microseconds, read_floor, require, rotation
+from benchmarks.twin import DEVICE, use_timing_card
+from vllm_sm70.ops.experts import reference
+from vllm_sm70.ops.experts.calls import Experts, Stack, stack
+from vllm_sm70.ops.experts.op import experts
+
+EXPERTS, TOP, HIDDEN, INNER = 256, 8, 2048, 256
+WEIGHTS = (2 * INNER * HIDDEN, HIDDEN * INNER)
+"""Of one expert's two projections."""
+
+ROUTINGS = {"uniform": 0.0, "skewed": 1.0}
+"""An expert's chance goes with its rank to the minus this power."""
+
+
+def random_layer() -> tuple[Stack, Stack]:
+    gate_up = stack((random_prepared(2 * INNER, HIDDEN) for _ in range(EXPERTS)), EXPERTS)
+    return gate_up, stack((random_prepared(HIDDEN, INNER) for _ in range(EXPERTS)), EXPERTS)
+
+
+def problem(layer: tuple[Stack, Stack], tokens: int, skew: float) -> Experts:
+    chances = (1.0 + torch.randperm(EXPERTS, device=DEVICE)) ** -skew
+    choices = torch.multinomial(chances.expand(tokens, -1), TOP).int()
+    x = torch.randn(tokens, HIDDEN, device=DEVICE, dtype=torch.float16)
+    return Experts(x, choices, torch.randn(tokens, TOP, device=DEVICE).softmax(1), None, *layer)
+
+
+def few(layers: list[tuple[Stack, Stack]]) -> Iterator[Row]:
+    for routing, skew in ROUTINGS.items():
+        for tokens in (1, 2, 4, 8, 16):
+            count = rotation(tokens * TOP * sum(WEIGHTS) / 4)
+            calls = [problem(layers[i % len(layers)], tokens, skew) for i in range(count)]
+            used = sum(len(call.choices.unique()) for call in calls) / count
+            time = microseconds(experts, calls)
+            floor = sum(read_floor(int(used * weights * 0.625)) for weights in WEIGHTS)
+            row: Row = {"routing": routing, "tokens": tokens, "experts in use": used, "ours": time}
+            yield {**row, "read floor": floor, "ours / floor": time / floor}
+
+
+def many(layers: list[tuple[Stack, Stack]], ceilings: Ceilings) -> Iterator[Row]:
+    for routing, skew in ROUTINGS.items():
+        for tokens in (17, 64, 512, 4096):
+            time = microseconds(experts, [problem(layer, tokens, skew) for layer in layers])
+            share = 2e-4 * tokens * TOP * sum(WEIGHTS) / time / ceilings.mma_tflop_s
+            yield {"routing": routing, "tokens": tokens, "ours": time, "% of mma rate": share}
+
+
+def main() -> None:
+    layers = [random_layer() for _ in range(6)]
+    for tokens in (1, 16, 600):
+        call = problem(layers[0], tokens, ROUTINGS["skewed"])
+        require(f"The layer at {tokens} tokens", experts(call), reference.experts(call), 1e-3)
+    report = Report("moe", use_timing_card())
+    ceilings = Ceilings.measure()
+    report.add("Ceilings", [asdict(ceilings)])
+    report.add("A few tokens, µs", few(layers))
+    report.add("Many tokens, µs", many(layers, ceilings))
+
+
+if __name__ == "__main__":
+    main()

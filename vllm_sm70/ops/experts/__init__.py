@@ -1,0 +1,1 @@
+"""Mixture-of-experts layers on the main loops of csrc/turbomind."""
