@@ -104,8 +104,7 @@ class BatchTile:
     @property
     def shared_bytes(self) -> int:
         row_buffer = self.rows * (2 * CHUNK * self.depth + 16)
-        sum_buffer = 4 * self.depth * 8 * (self.columns + 16)
-        return 2 * max(row_buffer, sum_buffer)
+        return max(2 * row_buffer, 4 * self.depth * min(self.rows, 32) * self.columns)
 
 
 @dataclass(frozen=True)
@@ -155,19 +154,15 @@ class AttentionTile:
 DECODE_TILES = (
     DecodeTile("Int4", rows=8, columns=8, sm_warps=32),
     DecodeTile("Int4", rows=8, columns=16, sm_warps=24),
-    DecodeTile("Int4", rows=8, columns=32, sm_warps=20),
     DecodeTile("Int4", rows=8, columns=40, sm_warps=16),
     DecodeTile("Int4", rows=8, columns=16, sm_warps=16, depth=2),
     DecodeTile("Int4", rows=8, columns=24, sm_warps=16, depth=2),
     DecodeTile("Int4", rows=8, columns=32, sm_warps=12, depth=2),
     DecodeTile("Int4", rows=8, columns=40, sm_warps=12, depth=2),
     DecodeTile("Int4", rows=8, columns=48, sm_warps=8, depth=2),
-    DecodeTile("Int4", rows=8, columns=24, sm_warps=12, depth=3),
-    DecodeTile("Int4", rows=8, columns=40, sm_warps=8, depth=3),
     DecodeTile("Int4", rows=16, columns=16, sm_warps=16),
-    DecodeTile("Int4", rows=16, columns=32, sm_warps=12),
-    DecodeTile("Int4", rows=16, columns=24, sm_warps=12),
-    DecodeTile("Int4", rows=16, columns=40, sm_warps=8),
+    DecodeTile("Int4", rows=8, columns=64, sm_warps=8, depth=2),
+    DecodeTile("Int4", rows=16, columns=24, sm_warps=8, depth=2),
     DecodeTile("Int4", rows=16, columns=32, sm_warps=8, depth=2),
     DecodeTile("Int4", rows=16, columns=40, sm_warps=8, depth=2),
     DecodeTile("Int8", rows=8, columns=8, sm_warps=32),
@@ -180,10 +175,8 @@ DECODE_TILES = (
 )
 
 BATCH_TILES = (
-    BatchTile("Int4", rows=16, columns=64, depth=4, sm_blocks=4),
     BatchTile("Int4", rows=24, columns=128, depth=4),
     BatchTile("Int4", rows=32, columns=128, depth=4),
-    BatchTile("Int4", rows=32, columns=64, depth=4, sm_blocks=3),
     BatchTile("Int4", rows=32, columns=64, depth=8),
     BatchTile("Int4", rows=48, columns=128, depth=4),
     BatchTile("Int4", rows=64, columns=128, depth=4),
@@ -201,8 +194,7 @@ EXPERT_TILES = {
             _gate_up("Int4", rows=8, columns=16, sm_warps=24),
             _gate_up("Int4", rows=8, columns=32, sm_warps=16),
             _gate_up("Int4", rows=8, columns=32, sm_warps=12, depth=2),
-            _gate_up("Int4", rows=16, columns=32, sm_warps=12),
-            _gate_up("Int4", rows=16, columns=32, sm_warps=8, depth=2),
+            _gate_up("Int4", rows=8, columns=16, sm_warps=16, depth=2),
         ),
         down=(
             _down("Int4", rows=8, columns=8, sm_warps=32),
@@ -215,7 +207,7 @@ EXPERT_TILES = {
     ),
     **{
         format: ExpertTiles(
-            gate_up=tuple(_gate_up(format, rows, columns=16, sm_warps=12) for rows in (8, 16)),
+            gate_up=(_gate_up(format, rows=8, columns=16, sm_warps=12),),
             down=tuple(_down(format, rows, columns=16, sm_warps=12) for rows in (8, 16)),
             grouped=_grouped(format, rows=32, columns=256, depth=1, sm_blocks=2),
         )
@@ -261,7 +253,7 @@ ATTENTION_MERGE = Kernel("attention_merge", "attention/merge.cu", "attention::Me
 DELTANET = {
     role: Kernel(f"deltanet_{role}", f"deltanet/{role}.cu", f"deltanet::{role.title()}", *bounds)
     for role, bounds in {
-        "recur": (128, 4),
+        "recur": (128, 6),
         "convolve": (128, 4),
         "solve": (160, 3),
         "scan": (128, 2),

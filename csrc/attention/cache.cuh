@@ -69,9 +69,13 @@ struct Cache {
   SLOT int slot_stride;
   SLOT int head_stride;
   SLOT u32 page_slots;  // A multiple of 16.
+  i64 page_inverse;     // 2^36 / page_slots, rounded up, which spares the main loops a division.
   const float* key_scales;
   const float* value_scales;
   SLOT int scale_stride;  // From one head's to the next.
+
+  DEVICE u32 page_of(u32 key) const { return key / 16 * page_inverse >> 32; }
+  DEVICE u32 slot_of(u32 key) const { return key - page_of(key) * page_slots; }
 
   DEVICE i64 offset(int page, u32 slot, int head) const {
     return page * page_stride + (slot * slot_stride + head * head_stride);

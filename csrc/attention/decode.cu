@@ -164,7 +164,7 @@ struct Decode {
     Keys keys;
     Values values;
     const auto fetch = [&](auto& operand, const Octet* from, int place, int down, int first) {
-      from += cache.offset(page, first % cache.page_slots + down, kv_head);
+      from += cache.offset(page, cache.slot_of(first) + down, kv_head);
       operand.fetch(from, cache.slot_stride, place, end - first - down);
     };
     fetch(keys, cache.keys, lane.product(), lane.line(), key);

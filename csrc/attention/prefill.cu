@@ -2,8 +2,8 @@
 //
 // A block takes kRows rows of one KV head through their keys, 32 at a time. Four scoring warps hold
 // the queries in registers and turn each tile of keys into softmax weights. Four summing warps hold
-// the result, add the tile before, and bring the next ones into shared memory. Each scheduler has
-// one warp of either kind, so its tensor cores stay busy during the softmax.
+// the result and add the values of the tile before. Each scheduler has one warp of either kind, so
+// its tensor cores stay busy during the softmax.
 #include <attention/problem.cuh>
 
 namespace attention {
@@ -30,6 +30,53 @@ struct Prefill {
     int first_row;
     int base, end;  // The keys that any of the rows sees, from a multiple of 16 on.
     int tiles;
+  };
+
+  // Brings the tiles of keys or of values into shared memory, on the threads of one team. Loads
+  // outside the context are skipped, since those slots may hold NaN. What they leave is finite, and
+  // gets the weight 0.
+  struct Carrier {
+    static constexpr int kKeysAtOnce = kTeam * kWarp / kOctets;
+    const Args& args;
+    const Work& work;
+    const typename Format::Octet* cached;
+    typename Format::Octet octets[kKeys / kKeysAtOnce] = {};
+    int pages[2] = {};  // Of the two halves of the tile that is fetched next.
+
+    static DEVICE int key() { return threadIdx.x % (kTeam * kWarp) / kOctets; }
+    static DEVICE int octet() { return threadIdx.x % kOctets; }
+
+    DEVICE Carrier(const Args& args, const Work& work, const typename Format::Octet* cached)
+        : args(args), work(work), cached(cached + octet()) {
+      find_pages(work.base);
+      fetch(work.base);
+    }
+
+    DEVICE void find_pages(int first) {
+      UNROLL for (int i = 0; i < 2; ++i) {
+        args.find_page_if(first + 16 * i < work.end, pages[i], work.request, first + 16 * i);
+      }
+    }
+
+    DEVICE void fetch(int first) {
+      const Cache<Format>& cache = args.cache;
+      const int left = work.end - first - key();
+      UNROLL for (int down = 0; down < kKeys; down += kKeysAtOnce) {
+        const u32 slot = cache.slot_of(first + down / 16 * 16) + key();
+        const auto* half = cached + cache.offset(pages[down / 16], slot, work.kv_head);
+        load_if(down < left, octets[down / kKeysAtOnce], half + u32(down % 16 * cache.slot_stride));
+      }
+      find_pages(first + kKeys);
+    }
+
+    // Hands over one tile and sends for the next.
+    template <int kPitch>
+    DEVICE void deliver(int tile, Half8 (&buffers)[2][kKeys][kPitch]) {
+      UNROLL for (int down = 0; down < kKeys; down += kKeysAtOnce) {
+        buffers[tile & 1][down + key()][octet()] = Format::decode(octets[down / kKeysAtOnce]);
+      }
+      fetch(work.base + (tile + 1) * kKeys);
+    }
   };
 
   // A scoring warp has kPairs pairs of eight rows. Its four products split the head, so each key
@@ -90,8 +137,11 @@ struct Prefill {
       // Every row sees the keys from the one to the other.
       const int seen_from = all.first_key(work.end - 1);
       const int seen_to = all.position(work.request, work.first_row);
+      Carrier keys(args, work, args.cache.keys);
+      keys.deliver(0, shared.keys);
       sync_roles();
       NO_UNROLL for (int tile = 0; tile < work.tiles; ++tile) {
+        keys.deliver(tile + 1, shared.keys);
         const int first_key = work.base + tile * kKeys;
         Floats<8> scores[kPairs][2];
         score(scores, shared.keys[tile & 1]);
@@ -122,35 +172,6 @@ struct Prefill {
         if ((lane.index & (2 + 8)) == 0) shared.factors[work.tiles & 1][mine] = factor;
       }
       sync_roles();
-    }
-  };
-
-  // One summing thread's part of a tile on its way from the cache. Loads outside the context are
-  // skipped, since those slots may hold NaN. What they leave is finite, and gets the weight 0.
-  struct Carrier {
-    static constexpr int kKeysAtOnce = kTeam * kWarp / kOctets;
-    typename Format::Octet octets[kKeys / kKeysAtOnce] = {};
-
-    static DEVICE int key() { return threadIdx.x % (kTeam * kWarp) / kOctets; }
-    static DEVICE int octet() { return threadIdx.x % kOctets; }
-
-    DEVICE void fetch(const Cache<Format>& cache, const typename Format::Octet* from,
-                      const Work& work, int tile, const int (&pages)[2]) {
-      UNROLL for (int sixteen = 0; sixteen < 2; ++sixteen) {
-        const int first = work.base + tile * kKeys + 16 * sixteen + key();
-        const i64 offset = cache.offset(pages[sixteen], first % cache.page_slots, work.kv_head);
-        UNROLL for (int down = 0; down < 16; down += kKeysAtOnce) {
-          const auto* mine = from + offset + octet() + down * cache.slot_stride;
-          load_if(first + down < work.end, octets[(16 * sixteen + down) / kKeysAtOnce], mine);
-        }
-      }
-    }
-
-    template <int kPitch>
-    DEVICE void put(Half8 (&tile)[kKeys][kPitch]) const {
-      UNROLL for (int down = 0; down < kKeys; down += kKeysAtOnce) {
-        tile[down + key()][octet()] = Format::decode(octets[down / kKeysAtOnce]);
-      }
     }
   };
 
@@ -208,38 +229,12 @@ struct Prefill {
     }
 
     DEVICE void run(const Args& args, const Work& work, Shared& shared) {
-      const Cache<Format>& cache = args.cache;
-      Carrier keys, values;
-      int pages[2] = {}, next_pages[2] = {};
-      const auto turn_pages = [&](int tile) {
-        UNROLL for (int i = 0; i < 2; ++i) {
-          const int key = work.base + tile * kKeys + 16 * i;
-          pages[i] = next_pages[i];
-          args.find_page_if(key < work.end, next_pages[i], work.request, key);
-        }
-      };
-      // While the scorers work on `tile`, its values and the next keys go to shared memory.
-      const auto carry_values = [&](int tile) {
-        values.put(shared.values[tile & 1]);
-        values.fetch(cache, cache.values, work, tile + 1, pages);
-      };
-      const auto carry_keys = [&](int tile) {
-        keys.put(shared.keys[(tile + 1) & 1]);
-        turn_pages(tile + 3);
-        keys.fetch(cache, cache.keys, work, tile + 2, pages);
-      };
-      turn_pages(0);
-      turn_pages(1);
-      keys.fetch(cache, cache.keys, work, 0, pages);
-      values.fetch(cache, cache.values, work, 0, pages);
-      carry_keys(-1);
+      Carrier values(args, work, args.cache.values);
       sync_roles();
-      carry_values(0);
-      carry_keys(0);
+      values.deliver(0, shared.values);
       sync_roles();
       NO_UNROLL for (int tile = 0; tile < work.tiles; ++tile) {
-        carry_values(tile + 1);
-        carry_keys(tile + 1);
+        values.deliver(tile + 1, shared.values);
         scale(shared.factors[tile & 1]);
         UNROLL for (int eight = 0; eight < kKeys / 8; ++eight) add(shared, tile & 1, eight);
         sync_roles();

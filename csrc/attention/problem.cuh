@@ -51,7 +51,7 @@ struct Problem {
   }
 
   DEVICE void find_page_if(bool wanted, int& page, const Request& request, u32 key) const {
-    load_if(wanted, page, pages + request.index * pages_stride + key / cache.page_slots);
+    load_if(wanted, page, pages + request.index * pages_stride + cache.page_of(key));
   }
 };
 

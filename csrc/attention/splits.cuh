@@ -46,7 +46,7 @@ struct Splits {
   SLOT int rows;
 
   // Shorter shares would cost more in the merge than they save.
-  static constexpr int kLeastKeys = 64;
+  static constexpr int kLeastKeys = 32;
 
   DEVICE int line(const Queries& queries, int slot, int kv_head, int row) const {
     return (slot * queries.kv_heads + kv_head) * rows + row;

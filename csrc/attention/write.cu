@@ -15,7 +15,7 @@ struct Write {
   };
 
   static DEVICE typename Format::Octet encode(const Half8& octet, float scale) {
-    Floats<8> values = to_floats(bit_cast<Vector<Half, 8>>(octet));
+    Floats<8> values = to_floats(octet);
     values *= 1 / scale;
     return Format::encode(values);
   }
@@ -25,7 +25,7 @@ struct Write {
     const int head = at / args.head_octets, octet = at % args.head_octets;
     if (head >= args.heads) return;
     const Cache<Format>& cache = args.cache;
-    const i64 slot = args.slots[token];
+    const int slot = args.slots[token];
     const auto key = encode(args.keys.at(token, head)[octet], cache.key_scale(head));
     const auto value = encode(args.values.at(token, head)[octet], cache.value_scale(head));
     if (slot < 0) return;

@@ -15,14 +15,15 @@ struct Convolve {
     const int first = chunk.first + warp_index() * kTokens, end = chunk.first + chunk.tokens;
     if (first >= end) return;
     const int channel = blockIdx.y * kHead + 4 * Lane().index;
-    Convolution<4> convolution(layer, chunk.request, channel, first);
+    Convolution convolution(layer, chunk.request, channel, first);
     // Reading past the end is avoided without a branch, so that all loads go out together.
-    Floats<4> values[kTokens];
-    UNROLL for (int i = 0; i < kTokens; ++i) values[i] = convolution.next(lesser(first + i, end - 1));
+    Half4 inputs[kTokens];
+    UNROLL for (int i = 0; i < kTokens; ++i) inputs[i] = convolution.inputs[lesser(first + i, end - 1)];
     UNROLL for (int i = 0; i < kTokens; ++i) {
-      if (channel < layer.v_channel(0)) values[i] = normalise(values[i]);
+      Floats<4> values = convolution.next(inputs[i]);
+      if (channel < layer.v_channel(0)) values = normalise(values);
       Half* to = args.chunks.mixed + i64(chunk.request.start + first + i) * layer.channels();
-      if (first + i < end) *reinterpret_cast<Vector<Half, 4>*>(to + channel) = to_halves(values[i]);
+      if (first + i < end) *reinterpret_cast<Vector<Half, 4>*>(to + channel) = to_halves(values);
     }
   }
 };

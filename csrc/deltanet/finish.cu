@@ -7,10 +7,9 @@ struct Finish {
   struct Args {
     Layer layer;
     const Floats<4>* results;
-    const Vector<Half, 4>* norm_weights;
+    const Half4* norm_weights;
     SLOT float epsilon;
     Vector<Half, 4>* out;  // [token][value head][v]
-    SLOT int tokens;
   };
 
   // Rows that pad a graph's batch belong to no request, and become zero.
@@ -18,8 +17,8 @@ struct Finish {
     const Layer& layer = args.layer;
     const int lane = Lane().index;
     const i64 at = (i64(token) * layer.value_heads() + head) * kWarp + lane;
-    const Half* z = layer.z.at(token, head / layer.group) + head % layer.group * kHead;
-    const Floats<4> gates = to_floats(reinterpret_cast<const Vector<Half, 4>*>(z)[lane]);
+    const Half* z = layer.of_head(layer.z, token, head, kHead);
+    const Floats<4> gates = to_floats(reinterpret_cast<const Half4*>(z)[lane]);
     const Floats<4> weights = to_floats(args.norm_weights[lane]);
     const bool real = token < layer.requests.starts[layer.requests.count];
     Floats<4> values = args.results[at];
@@ -34,30 +33,31 @@ struct Finish {
   // With drafts the history keeps every new input and the two before, so that the next step can
   // start after any of them. Otherwise it keeps the last three.
   static DEVICE void move_history(const Layer& layer, const Request& request, int channel) {
-    const bool drafting = layer.states.drafting[request.index];
+    const bool drafting = layer.states.is_drafting(request);
+    const Inputs inputs(layer, request, channel);
     if (layer.is_padding(request)) return;
-    const Inputs<4> inputs(layer, request, channel);
     const int first = (drafting ? 1 : request.tokens) - kHistory;
-    Vector<Half, 4> kept[kHistory - 1 + kDecodeTokens];
+    Half4 kept[kHistory - 1 + kDecodeTokens];
     UNROLL for (int row = 0; row < kHistory - 1 + kDecodeTokens; ++row) {
-      if (first + row < request.tokens) kept[row] = inputs[first + row];
+      if (row == kHistory && !drafting) break;
+      kept[row] = inputs[lesser(first + row, request.tokens - 1)];
     }
     Half* to = layer.states.history_row(request, 0) + channel;
     UNROLL for (int row = 0; row < kHistory - 1 + kDecodeTokens; ++row) {
       if (first + row >= request.tokens) break;
-      *reinterpret_cast<Vector<Half, 4>*>(to + row * layer.states.history_stride) = kept[row];
+      *reinterpret_cast<Half4*>(to + row * layer.states.history_stride) = kept[row];
     }
   }
 
-  // A warp takes one head: first those of the requests' histories, then those of the results.
+  // A block's x is a request and then a token. Each warp takes one of its heads.
   static DEVICE void run(const Args& args) {
     const Layer& layer = args.layer;
-    const int item = blockIdx.x * blockDim.x / kWarp + warp_index();
-    const int heads = layer.channels() / kHead, result = item - layer.requests.count * heads;
-    if (result < 0) {
-      move_history(layer, layer.requests[item / heads], item % heads * kHead + 4 * Lane().index);
-    } else if (result < args.tokens * layer.value_heads()) {
-      normalise_result(args, result / layer.value_heads(), result % layer.value_heads());
+    const int head = blockIdx.y * blockDim.x / kWarp + warp_index();
+    const int token = blockIdx.x - layer.requests.count;
+    if (token >= 0) {
+      if (head < layer.value_heads()) normalise_result(args, token, head);
+    } else if (head < layer.channels() / kHead) {
+      move_history(layer, layer.requests[blockIdx.x], head * kHead + 4 * Lane().index);
     }
   }
 };

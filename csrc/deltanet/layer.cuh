@@ -38,17 +38,25 @@ struct States {
   float* matrices;  // [page][value head][v][k]
   i64 matrix_page_stride;
   const int* pages;  // [request][1 + draft tokens]
-  SLOT int pages_stride;
+  SLOT int request_pages;
   SLOT int padding_page;
   const int* accepted;  // [request]: the tokens of its last step that stood, at least one.
   const int* drafting;  // [request]
 
   DEVICE int page(const Request& request, int token) const {
-    return pages[request.index * pages_stride + token];
+    return pages[request.index * request_pages + token];
   }
 
   // The token of the last step whose state counts.
-  DEVICE int resumed(const Request& request) const { return accepted[request.index] - 1; }
+  DEVICE int resumed(const Request& request) const { return early(accepted + request.index) - 1; }
+  DEVICE bool is_drafting(const Request& request) const { return early(drafting + request.index); }
+
+  // The compiler would put a plain load after the test for padding, which costs a round trip.
+  static DEVICE int early(const int* from) {
+    int value = 0;
+    load_if(true, value, from);
+    return value;
+  }
 
   // A request that starts here finds another's state in its pages.
   static DEVICE bool has_past(const Request& request) { return request.length > request.tokens; }
@@ -57,8 +65,8 @@ struct States {
     return history + page(request, 0) * history_page_stride + row * history_stride;
   }
 
-  DEVICE float* matrix(const Request& request, int token, int head) const {
-    return matrices + page(request, token) * matrix_page_stride + head * kHead * kHead;
+  DEVICE float* matrix(int page, int head) const {
+    return matrices + page * matrix_page_stride + head * kHead * kHead;
   }
 };
 
@@ -71,90 +79,92 @@ struct Layer {
   Requests requests;
   States states;
   Part q, k, v, z, b, a;
-  const Vector<Half, kTaps>* taps;  // [channel]: q's, then k's, then v's.
+  const Half4* taps;  // [channel]: q's, then k's, then v's.
   const float* a_log;
   const Half* dt_bias;
   SLOT int key_heads;
   SLOT int group;  // Value heads for each key head.
+  SLOT int group_inverse;  // 2^16 / group, rounded up. A division would lengthen every launch.
 
+  DEVICE int key_head_of(int head) const { return head * group_inverse >> 16; }
   DEVICE int value_heads() const { return key_heads * group; }
   DEVICE int channels() const { return (2 * key_heads + value_heads()) * kHead; }
-  DEVICE int q_channel(int head) const { return head / group * kHead; }
+  DEVICE int q_channel(int head) const { return key_head_of(head) * kHead; }
   DEVICE int k_channel(int head) const { return key_heads * kHead + q_channel(head); }
   DEVICE int v_channel(int head) const { return (2 * key_heads + head) * kHead; }
 
   DEVICE bool is_padding(const Request& request) const {
-    return request.tokens == 0 || states.page(request, 0) == states.padding_page;
+    return states.page(request, 0) == states.padding_page || request.tokens == 0;
   }
 
   // One channel of the convolution's input, as a Part of a single head.
   DEVICE Part channel(int index) const {
-    const int head = index / kHead, within = index % kHead, value_head = head - 2 * key_heads;
+    const int head = u32(index) / kHead, within = u32(index) % kHead;
     if (head < key_heads) return {q.at(0, head) + within, q.token_stride};
-    if (value_head < 0) return {k.at(0, head - key_heads) + within, k.token_stride};
-    return {v.at(0, value_head / group) + value_head % group * kHead + within, v.token_stride};
+    if (head < 2 * key_heads) return {k.at(0, head - key_heads) + within, k.token_stride};
+    const int value_head = head - 2 * key_heads, key_head = key_head_of(value_head);
+    return {v.at(0, key_head) + (value_head - key_head * group) * kHead + within, v.token_stride};
+  }
+
+  DEVICE const Half* of_head(const Part& part, int token, int head, int width) const {
+    return part.at(token, key_head_of(head)) + (head - key_head_of(head) * group) * width;
   }
 
   DEVICE Gates gates(int token, int head) const {
-    const float step = to_float(a.at(token, head / group)[head % group]) + to_float(dt_bias[head]);
+    const float raw_beta = to_float(*of_head(b, token, head, 1)), rate = a_log[head];
+    const float step = to_float(*of_head(a, token, head, 1)) + to_float(dt_bias[head]);
     const float softplus = step > 20 ? step : log1pf(exp2_fast(kLog2E * step));
-    return {-kLog2E * exp2_fast(kLog2E * a_log[head]) * softplus,
-            sigmoid(to_float(b.at(token, head / group)[head % group]))};
+    return {-kLog2E * exp2_fast(kLog2E * rate) * softplus, sigmoid(raw_beta)};
   }
 };
 
-// The inputs of kCount neighbouring channels of a request.
-template <int kCount>
+// The inputs of four neighbouring channels of a request. Nothing here branches, so that all of a
+// thread's loads go out together.
 struct Inputs {
-  using Halves = Vector<Half, kCount>;
   Part fresh;
-  const Half* stored;  // Null for a request with no past.
+  const Half* stored;
   int stored_stride;
+  bool has_past;
 
   DEVICE Inputs(const Layer& layer, const Request& request, int channel)
-      : fresh(layer.channel(channel)), stored_stride(layer.states.history_stride) {
-    const States& states = layer.states;
+      : fresh(layer.channel(channel)),
+        stored(layer.states.history_row(request, layer.states.resumed(request)) + channel),
+        stored_stride(layer.states.history_stride),
+        has_past(States::has_past(request)) {
     fresh.values = fresh.at(request.start, 0);
-    stored = states.history_row(request, states.resumed(request)) + channel;
-    if (!States::has_past(request)) stored = nullptr;
   }
 
   // Tokens -kHistory to -1 come from the state.
-  DEVICE Halves operator[](int token) const {
-    if (token >= 0) return *reinterpret_cast<const Halves*>(fresh.at(token, 0));
-    if (stored == nullptr) return {};
-    return *reinterpret_cast<const Halves*>(stored + (token + kHistory) * stored_stride);
+  DEVICE Half4 operator[](int token) const {
+    const Half* from = token < 0 ? stored + (token + kHistory) * stored_stride : fresh.at(token, 0);
+    const Half4 values = *reinterpret_cast<const Half4*>(from);
+    const u32 kept = token >= 0 || has_past ? ~0u : 0;
+    return {Half2{values[0].bits & kept}, Half2{values[1].bits & kept}};
   }
 };
 
 // Slides the convolution along those channels.
-template <int kCount>
-class Convolution {
- public:
+struct Convolution {
+  Inputs inputs;
+  Half4 taps[4];
+  Half4 window[kHistory];
+
   DEVICE Convolution(const Layer& layer, const Request& request, int channel, int first_token)
-      : inputs_(layer, request, channel) {
-    UNROLL for (int i = 0; i < kCount; ++i) taps_[i] = layer.taps[channel + i];
-    UNROLL for (int i = 1; i < kTaps; ++i) window_[i] = inputs_[first_token - kTaps + i];
+      : inputs(layer, request, channel) {
+    UNROLL for (int i = 0; i < 4; ++i) taps[i] = layer.taps[channel + i];
+    UNROLL for (int i = 0; i < kHistory; ++i) window[i] = inputs[first_token - kHistory + i];
   }
 
-  DEVICE Floats<kCount> next(int token) {
-    UNROLL for (int i = 0; i < kHistory; ++i) window_[i] = window_[i + 1];
-    window_[kHistory] = inputs_[token];
-    Floats<kCount> result;
-    UNROLL for (int i = 0; i < kCount; ++i) {
-      float sum = 0;
-      UNROLL for (int tap = 0; tap < kTaps; ++tap) {
-        sum += to_float(taps_[i][tap]) * to_float(window_[tap][i]);
-      }
-      result[i] = silu(sum);
+  DEVICE Floats<4> next(Half4 input) {
+    const Floats<4> seen[] = {to_floats(window[0]), to_floats(window[1]), to_floats(window[2]),
+                              to_floats(input)};
+    UNROLL for (int i = 0; i < kHistory; ++i) window[i] = i + 1 < kHistory ? window[i + 1] : input;
+    Floats<4> result;
+    UNROLL for (int i = 0; i < 4; ++i) {
+      result[i] = silu(dot(to_floats(taps[i]), {seen[0][i], seen[1][i], seen[2][i], seen[3][i]}));
     }
     return result;
   }
-
- private:
-  Inputs<kCount> inputs_;
-  Vector<Half, kTaps> taps_[kCount];
-  Vector<Half, kCount> window_[kTaps];
 };
 
 // Gives the vector that a warp holds the length one.

@@ -82,7 +82,8 @@ struct Scan {
     next.fetch(args, request.start, request.tokens, *solved);
     Floats<8> state[2][2] = {};
     if (States::has_past(request)) {
-      const float* from = states.matrix(request, states.resumed(request), head) + first_row * kHead;
+      const int page = states.page(request, states.resumed(request));
+      const float* from = states.matrix(page, head) + first_row * kHead;
       each_pair(state, [&](float& first, float& second, int row, int column) {
         first = from[row * kHead + column];
         second = from[row * kHead + column + 1];
@@ -129,7 +130,7 @@ struct Scan {
       sync_block();
     }
 
-    float* to = states.matrix(request, 0, head) + first_row * kHead;
+    float* to = states.matrix(states.page(request, 0), head) + first_row * kHead;
     each_pair(state, [&](float& first, float& second, int row, int column) {
       *reinterpret_cast<Floats<2>*>(to + row * kHead + column) = {first, second};
     });

@@ -21,11 +21,11 @@ struct Batch {
                          greater(begin - index * stages, 0), lesser(end - index * stages, stages)};
       BatchLoop<Format, kRows, kColumns, kDepth>::run(
           args.x, args.weights, tile, [&](int row) { return first_row + row; },
-          [&](int row, int column, Floats<4> sums) {
+          [&](int row, int column, Floats<8> sums) {
             if (tile.end - tile.begin == stages) {
               args.y.store(first_row + row, tile.first_column + column, sums);
             } else {
-              *args.shares.partial(blockIdx.x, index, first_row + row, column) = sums;
+              *args.shares.template partial<8>(blockIdx.x, index, first_row + row, column) = sums;
             }
           });
     }

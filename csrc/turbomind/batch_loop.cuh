@@ -34,47 +34,47 @@ struct BatchLoop {
   static_assert(kRows % 8 == 0 && kColumns % kWarpColumns == 0);
 
   using Sums = Floats<8>[kRowSets][kColumnSets];
-  // Both are padded, so that the rows of one access fall in different banks.
+  // Padded, so that the rows of one read fall in different banks.
   using RowBuffer = Half8[kRows][kRowOctets + 1];
-  using SumBuffer = float[kDepth][8][kColumns + 16];
 
   static DEVICE int team() { return warp_index() / kTeam; }
-  static DEVICE int warp_column() { return warp_index() % kTeam * kWarpColumns; }
 
-  // A load that would pass an edge is skipped and leaves the zeros that these two start with. That
-  // holds for the ragged end of K too, because it is fetched first.
+  // Columns are dealt out so that each lane's sums are eight neighbours in each of its rows.
+  static DEVICE int column_of(int place_in_team, int set, int in_product) {
+    const int within = 4 * (in_product & 2) + 4 * set + (in_product & 4) / 2 + (in_product & 1);
+    return place_in_team * kWarpColumns + 16 * Lane().product() + within;
+  }
+
+  // Past the ragged end of K, loads are skipped and leave the zeros that these two start with. Only
+  // the first fetch of a tile can meet that end.
   struct Columns {
     typename Format::Packed packed[kColumnSets] = {};
 
     DEVICE void fetch_if(bool wanted, const Weights& weights, const Tile& tile, int stage) {
-      const Lane lane;
-      const int chunk = stage * kDepth + team();
-      const int column = tile.first_column + warp_column() + 8 * lane.product() + lane.line();
-      const int left = wanted && chunk < weights.chunks ? weights.columns - column : 0;
-      const Format format(weights, tile.expert, chunk, column);
+      const int column = tile.first_column + column_of(warp_index() % kTeam, 0, Lane().line());
+      const Format format(weights, tile.expert, stage * kDepth + team(), column);
       UNROLL for (int set = 0; set < kColumnSets; ++set) {
-        format.fetch_if(kWarp * set < left, packed[set], kWarp * set);
+        format.fetch_if(wanted && column + 4 * set < weights.columns, packed[set], 4 * set);
       }
     }
   };
 
+  // Rows past the tile's last repeat it.
   struct Rows {
     Half8 octets[kPasses] = {};
-    int sources[kPasses];  // Rows of x.
-    int left;
+    const Half8* sources[kPasses];
 
     template <class Source>
-    DEVICE Rows(int rows, Source source) : left(rows - threadIdx.x / kRowOctets) {
+    DEVICE Rows(const Activations& x, int rows, Source source) {
       UNROLL for (int pass = 0; pass < kPasses; ++pass) {
-        sources[pass] = source(pass * kRowsAtOnce + threadIdx.x / kRowOctets);
+        const int row = lesser<int>(pass * kRowsAtOnce + threadIdx.x / kRowOctets, rows - 1);
+        sources[pass] = x.row(source(row)) + threadIdx.x % kRowOctets;
       }
     }
 
-    DEVICE void fetch_if(bool wanted, const Activations& x, int chunks, int stage) {
-      const int octet = stage * kRowOctets + threadIdx.x % kRowOctets;
-      wanted = wanted && octet < chunks * kOctets;
+    DEVICE void fetch_if(bool wanted, int stage) {
       UNROLL for (int pass = 0; pass < kPasses; ++pass) {
-        load_if(wanted && pass * kRowsAtOnce < left, octets[pass], x.row(sources[pass]) + octet);
+        load_if(wanted, octets[pass], sources[pass] + stage * kRowOctets);
       }
     }
 
@@ -98,15 +98,14 @@ struct BatchLoop {
   // The warps of a scheduler leave each barrier together, so whatever follows it keeps the tensor
   // cores idle. All other work therefore stands among the steps, and the barrier comes early enough
   // for the next stage's first operands to be read under this stage's last steps.
-  static DEVICE void multiply(Sums& sums, const Activations& x, Rows& rows, const Weights& weights,
-                              const Tile& tile) {
+  static DEVICE void multiply(Sums& sums, Rows& rows, const Weights& weights, const Tile& tile) {
     RowBuffer* buffers = shared_memory<RowBuffer>();
-    const int begin = tile.begin, end = tile.end;
+    const int begin = tile.begin, end = tile.end, chunks_left = weights.chunks - (end - 1) * kDepth;
     Columns next;
-    next.fetch_if(true, weights, tile, end - 1);
-    rows.fetch_if(true, x, weights.chunks, end - 1);
+    next.fetch_if(team() < chunks_left, weights, tile, end - 1);
+    rows.fetch_if(int(threadIdx.x / kOctets % kDepth) < chunks_left, end - 1);
     rows.share(buffers[(end - 1) & 1]);
-    rows.fetch_if(end - 2 >= begin, x, weights.chunks, end - 2);
+    rows.fetch_if(end - 2 >= begin, end - 2);
     sync_block();
     Half8 a[kStepsAhead], b[kColumnSets];
     UNROLL for (int i = 0; i < kStepsAhead; ++i) a[i] = operand(buffers[(end - 1) & 1], i);
@@ -128,47 +127,52 @@ struct BatchLoop {
         if (step == 0) {
           next.fetch_if(stage - 1 >= begin, weights, tile, stage - 1);
           rows.share(buffers[(stage + 1) & 1]);
-          rows.fetch_if(stage - 2 >= begin, x, weights.chunks, stage - 2);
+          rows.fetch_if(stage - 2 >= begin, stage - 2);
         }
       }
     }
-    sync_block();
   }
 
-  // Adds the teams' sums in a fixed order, eight rows at a time.
+  // Adds the teams' sums in a fixed order, up to 32 rows at a time. A line is what the lanes of one
+  // warp hold for one of their rows.
   template <class Store>
   static DEVICE void finish(const Sums& sums, const Tile& tile, Store store) {
+    constexpr int kLines = 2 * lesser(kRowSets, 4);
+    auto* buffer = shared_memory<Floats<4>[kLines][kTeam][kColumnSets][kWarp]>();
     const Lane lane;
-    UNROLL for (int rows = 0; rows < kRowSets; ++rows) {
-      SumBuffer& buffer = shared_memory<SumBuffer>()[rows % 2];
-      UNROLL for (int set = 0; set < kColumnSets; ++set) {
-        UNROLL for (int i = 0; i < 8; i += 2) {
-          const int column = warp_column() + kWarp * set + 8 * lane.product() + lane.sum_column(i);
-          reinterpret_cast<Floats<2>&>(buffer[team()][lane.sum_row(i)][column]) = {
-              sums[rows][set][i], sums[rows][set][i + 1]};
-        }
+    UNROLL for (int first = 0; first < 2 * kRowSets; first += kLines) {
+      const int lines = lesser(kLines, 2 * kRowSets - first);
+      sync_block();
+      UNROLL for (int i = 0; i < lines * kColumnSets; ++i) {
+        const int line = i / kColumnSets, set = i % kColumnSets, at = line % 2 * 2;
+        const Floats<8>& from = sums[(first + line) / 2][set];
+        buffer[team()][line][warp_index() % kTeam][set][lane.index] = {from[at], from[at + 1],
+                                                                       from[at + 4], from[at + 5]};
       }
       sync_block();
-      NO_UNROLL for (int at = 4 * threadIdx.x; at < 8 * kColumns; at += 4 * kThreads) {
-        const int row = 8 * rows + at / kColumns, column = at % kColumns;
-        if (row >= tile.rows) break;
-        Floats<4> total = {};
-        UNROLL for (int from = 0; from < kDepth; ++from) {
-          total += reinterpret_cast<const Floats<4>&>(buffer[from][at / kColumns][column]);
+      NO_UNROLL for (int line = team(); line < lines; line += kDepth) {
+        Vector<Floats<4>, kColumnSets> total;
+        UNROLL for (int set = 0; set < kColumnSets; ++set) {
+          total[set] = buffer[0][line][warp_index() % kTeam][set][lane.index];
+          UNROLL for (int from = 1; from < kDepth; ++from) {
+            total[set] += buffer[from][line][warp_index() % kTeam][set][lane.index];
+          }
         }
-        store(row, column, total);
+        const int row = (first + line) / 2 * 8 + lane.sum_row(line % 2 * 2);
+        const int column = column_of(warp_index() % kTeam, 0, lane.sum_column(0));
+        if (row < tile.rows) store(row, column, bit_cast<Floats<8>>(total));
       }
     }
     sync_block();
   }
 
-  // source(row) names a row of x. store(row, column, sums) gets four columns, counted in the tile.
+  // source(row) names a row of x. store(row, column, sums) gets eight columns, counted in the tile.
   template <class Source, class Store>
   static DEVICE void run(const Activations& x, const Weights& weights, const Tile& tile,
                          Source source, Store store) {
-    Rows rows(tile.rows, source);
+    Rows rows(x, tile.rows, source);
     Sums sums = {};
-    multiply(sums, x, rows, weights, tile);
+    multiply(sums, rows, weights, tile);
     finish(sums, tile, store);
   }
 };

@@ -21,7 +21,7 @@ struct Combine {
       const bool here = routing.expert(pair) >= 0;
       Half8 result = {};
       load_if(here, result, args.results.row(pair) + octet);
-      Floats<8> term = to_floats(bit_cast<Vector<Half, 8>>(result));
+      Floats<8> term = to_floats(result);
       term *= here ? routing.weights[pair] : 0;
       sums += term;
     }

@@ -56,15 +56,12 @@ struct DecodeLoop {
       }
     }
 
-    DEVICE void multiply(Sums& sums) const {
-      UNROLL for (int octet = 0; octet < kOctets; ++octet) {
-        UNROLL for (int set = 0; set < kColumnSets; ++set) {
-          const Half8 b = Format::unpack(weights[set], octet);
-          UNROLL for (int half = 0; half < 2; ++half) {
-            UNROLL for (int rows = 0; rows < kRowSets; ++rows) {
-              mma(sums[rows][set], half_of(x[rows][octet], half), half_of(b, half));
-            }
-          }
+    DEVICE void multiply(Sums& sums, int octet) const {
+      UNROLL for (int set = 0; set < kColumnSets; ++set) {
+        const Half8 b = Format::unpack(weights[set], octet);
+        UNROLL for (int i = 0; i < 2 * kRowSets; ++i) {
+          const int half = i / kRowSets, rows = i % kRowSets;
+          mma(sums[rows][set], half_of(x[rows][octet], half), half_of(b, half));
         }
       }
     }
@@ -101,16 +98,21 @@ struct DecodeLoop {
     const int last_slab = ceil_div(problem.chunks(), kProducts) - 1;
     int chunk = (last_slab - warp_index()) * kProducts + Lane().product();
 
-    // Volta has no asynchronous copy, so the next slabs wait in registers. A fetch follows the
-    // multiply that frees its registers: put before one, the assembler sinks it to the end.
+    // Volta has no asynchronous copy, so with kDepth = 2 the next slab waits in registers. A warp
+    // that needs one load waits for all that it has sent, so the fetch follows the first octet. The
+    // branch around it keeps the assembler from sinking it to the end.
     Slab slabs[kDepth];
-    UNROLL for (int i = 0; i < kDepth; ++i) slabs[i].fetch(problem, chunk - i * step);
+    slabs[0].fetch(problem, chunk);
     Sums sums = {};
     NO_UNROLL while (chunk >= 0) {
-      UNROLL for (Slab& slab : slabs) {
-        slab.multiply(sums);
-        slab.fetch(problem, chunk - kDepth * step);
+      UNROLL for (int i = 0; i < kDepth; ++i) {
         chunk -= step;
+        UNROLL for (int octet = 0; octet < kOctets; ++octet) {
+          slabs[i].multiply(sums, octet);
+          if (octet == (kDepth == 1 ? kOctets - 1 : 0) && chunk >= 0) {
+            slabs[(i + 1) % kDepth].fetch(problem, chunk);
+          }
+        }
         if (chunk < 0) break;
       }
     }

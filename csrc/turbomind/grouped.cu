@@ -23,11 +23,11 @@ struct Grouped {
       if (run.rows <= kHeight - 16) return multiply<kHeight - 16>(args, run, first_column);
     }
     const Tile tile = {run.expert, first_column, run.rows, 0, ceil_div(args.weights.chunks, kDepth)};
-    const auto pair = [&](int row) { return args.order[run.first + lesser(row, run.rows - 1)]; };
+    const auto pair = [&](int row) { return args.order[run.first + row]; };
     BatchLoop<Format, kHeight, kColumns, kDepth>::run(
         args.x, args.weights, tile,
         [&](int row) { return args.y.gated ? pair(row) / args.top : run.first + row; },
-        [&](int row, int column, Floats<4> sums) {
+        [&](int row, int column, Floats<8> sums) {
           args.y.store(args.y.gated ? run.first + row : pair(row), first_column + column, sums);
         });
   }

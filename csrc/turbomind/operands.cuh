@@ -25,10 +25,11 @@ struct Output {
   // Takes the sums of kCount neighbouring columns. `column` is a multiple of kCount.
   template <int kCount>
   DEVICE void store(int row, int column, Floats<kCount> sums, float gated_factor = 1) const {
-    UNROLL for (int i = 0; i < kCount; ++i) {
-      if (bias != nullptr && column + i < columns) sums[i] += to_float(bias[column + i]);
-      sums[i] = saturate(sums[i]);
+    if (column >= columns) return;
+    if (bias != nullptr) {
+      UNROLL for (int i = 0; i < kCount; ++i) sums[i] += to_float(bias[lesser(column + i, columns - 1)]);
     }
+    UNROLL for (int i = 0; i < kCount; ++i) sums[i] = saturate(sums[i]);
     if (gated) {
       Floats<kCount / 2> products;
       UNROLL for (int i = 0; i < kCount / 2; ++i) {

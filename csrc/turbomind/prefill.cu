@@ -41,7 +41,7 @@ struct Expand {
 // Passes cuBLAS's result through the epilogue. What overflowed there saturates here.
 struct Finish {
   struct Args {
-    const Vector<Half, 8>* sums;
+    const Half8* sums;
     SLOT int row_octets;
     SLOT int first_column;
     Output y;

@@ -10,6 +10,8 @@ struct Reduce {
     Output y;
   };
 
+  static constexpr int kAtOnce = 5;
+
   // A shared tile belongs to the blocks whose x is that of the GEMM block that began it.
   static DEVICE void run(const Args& args) {
     const Shares& shares = args.shares;
@@ -21,7 +23,13 @@ struct Reduce {
     if (row >= shares.rows) return;
     const int last = ((tile + 1) * shares.stages - 1) / shares.length;
     Floats<4> total = {};
-    for (int block = first; block <= last; ++block) total += *shares.partial(block, tile, row, column);
+    NO_UNROLL for (int from = first; from <= last; from += kAtOnce) {
+      Floats<4> parts[kAtOnce];
+      UNROLL for (int i = 0; i < kAtOnce; ++i) {
+        parts[i] = *shares.partial<4>(lesser(from + i, last), tile, row, column);
+      }
+      UNROLL for (int i = 0; i < kAtOnce; ++i) total += from + i <= last ? parts[i] : Floats<4>{};
+    }
     args.y.store(row, tile * shares.tile_columns + column, total);
   }
 };

@@ -22,9 +22,11 @@ struct Shares {
   DEVICE int begin(int block) const { return block * length; }
   DEVICE int end(int block) const { return lesser(begin(block + 1), tiles * stages); }
 
-  DEVICE Floats<4>* partial(int block, int tile, int row, int column) const {
+  template <int kCount>
+  DEVICE Floats<kCount>* partial(int block, int tile, int row, int column) const {
     const int slot = 2 * block + (begin(block) < tile * stages);
-    return reinterpret_cast<Floats<4>*>(partials + ((slot * rows + row) * tile_columns + column));
+    const int at = (slot * rows + row) * tile_columns + column;
+    return reinterpret_cast<Floats<kCount>*>(partials + at);
   }
 };
 

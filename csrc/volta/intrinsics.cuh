@@ -116,6 +116,12 @@ DEVICE float to_float(Half value) {
   return result;
 }
 
+DEVICE float to_float(Half2 pair, int which) {
+  Half halves[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0].bits), "=h"(halves[1].bits) : "r"(pair.bits));
+  return to_float(halves[which]);
+}
+
 DEVICE Half to_half(float value) {
   Half result;
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result.bits) : "f"(value));

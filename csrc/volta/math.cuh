@@ -50,10 +50,10 @@ DEVICE Half8 to_half8(const Floats<8>& values) {
   return halves;
 }
 
-template <int kCount>
-DEVICE Floats<kCount> to_floats(const Vector<Half, kCount>& halves) {
-  Floats<kCount> values;
-  UNROLL for (int i = 0; i < kCount; ++i) values[i] = to_float(halves[i]);
+template <int kPairs>
+DEVICE Floats<2 * kPairs> to_floats(const Vector<Half2, kPairs>& pairs) {
+  Floats<2 * kPairs> values;
+  UNROLL for (int i = 0; i < 2 * kPairs; ++i) values[i] = to_float(pairs[i / 2], i % 2);
   return values;
 }
 

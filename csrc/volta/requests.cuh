@@ -24,8 +24,8 @@ struct Requests {
   SLOT int count;
 
   DEVICE Request operator[](int index) const {
-    const int start = starts[index], length = lengths[index];
-    return {index, start, length > 0 ? starts[index + 1] - start : 0, length};
+    const int start = starts[index], end = starts[index + 1], length = lengths[index];
+    return {index, start, lesser(end - start, length), length};
   }
 
   // Cuts each request into tiles of `size` rows, with `rows` of them a token. Its tiles take the

@@ -75,17 +75,15 @@ inline u32 pick_bytes(u32 low, u32 high, u32 selector) {
 }
 
 inline float to_float(Half value) { return machine::from_bits(value.bits); }
+inline float to_float(Half2 pair, int which) { return machine::from_bits(pair.bits >> 16 * which); }
 inline Half to_half(float value) { return {machine::to_bits(value)}; }
 inline Half2 pair(Half first, Half second) { return {first.bits | u32(second.bits) << 16}; }
 inline Half2 both(Half value) { return pair(value, value); }
 
 template <class Operation>
 Half2 each_half(Half2 a, Half2 b, Operation operation) {
-  const auto one = [&](int shift) {
-    const float result = operation(to_float({u16(a.bits >> shift)}), to_float({u16(b.bits >> shift)}));
-    return u32(to_half(result).bits) << shift;
-  };
-  return {one(0) | one(16)};
+  const auto one = [&](int i) { return to_half(operation(to_float(a, i), to_float(b, i))); };
+  return pair(one(0), one(1));
 }
 
 inline Half2 operator-(Half2 a, Half2 b) {

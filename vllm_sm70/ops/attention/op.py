@@ -27,8 +27,9 @@ def _heads(tensor: torch.Tensor) -> Fields:
 
 def _cache(call: Attention | CacheWrite) -> Fields:
     page, _, slot, head, _ = (stride // 8 for stride in call.cache.stride())
+    slots = call.cache.shape[2]
     scales = (call.key_scales, call.value_scales, call.key_scales.numel() > 1)
-    return *call.cache.unbind(1), page, slot, head, call.cache.shape[2], *scales
+    return *call.cache.unbind(1), page, slot, head, slots, ceil_div(1 << 36, slots), *scales
 
 
 def write_cache_on_card(call: CacheWrite) -> None:

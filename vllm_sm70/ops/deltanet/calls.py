@@ -38,7 +38,7 @@ class DeltaNet(NamedTuple):
     matrices: torch.Tensor
     """fp32 [page, value head, v, k]"""
     pages: torch.Tensor
-    """int32 [request, 1 + draft tokens]"""
+    """int32 [request, 1 + draft tokens], contiguous"""
     padding_page: int
     accepted: torch.Tensor
     """int32 [request]: how many tokens of its last step stood, at least one"""

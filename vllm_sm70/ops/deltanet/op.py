@@ -14,7 +14,7 @@ from vllm_sm70.tiles import DELTANET, ceil_div
 # These follow the structs of csrc/deltanet.
 _CHUNK = 32
 _SOLVED_BYTES = (HEAD + _CHUNK) * _CHUNK * 2 + _CHUNK * 4
-_SHARED_BYTES = {"solve": 30080, "scan": 44160}
+_SHARED_BYTES = {"recur": 12352, "solve": 30080, "scan": 44160}
 
 
 def _launch(role: str, *grid: int) -> Launch:
@@ -23,13 +23,14 @@ def _launch(role: str, *grid: int) -> Launch:
 
 
 def _layer(call: DeltaNet) -> Fields:
+    _, key_heads, group = call.b.shape
     parts = (call.q, call.k, call.v, call.z, call.b, call.a)
     return (
         *(call.starts, call.lengths, len(call.lengths)),
         *(call.history, *call.history.stride()[:2], call.matrices, call.matrices.stride(0)),
-        *(call.pages, call.pages.stride(0), call.padding_page, call.accepted, call.drafting),
+        *(call.pages, call.pages.shape[1], call.padding_page, call.accepted, call.drafting),
         *(field for part in parts for field in (part, *part.stride()[:2])),
-        *(call.taps, call.a_log, call.dt_bias, *call.b.shape[1:]),
+        *(call.taps, call.a_log, call.dt_bias, key_heads, group, ceil_div(1 << 16, group)),
     )
 
 
@@ -49,9 +50,8 @@ def deltanet_on_card(call: DeltaNet) -> None:
         card.launch(_launch("scan", HEAD // 32, value_heads, requests), *layer, *chunks, results)
     if call.decode_tokens:
         card.launch(_launch("recur", HEAD // 32, value_heads, requests), *layer, results)
-    warps = requests * channels // HEAD + tokens * value_heads
-    finishing = (results, call.norm_weights, call.epsilon, call.out, tokens)
-    card.launch(_launch("finish", ceil_div(warps, 4)), *layer, *finishing)
+    finishing = _launch("finish", requests + tokens, ceil_div(channels // HEAD, 4))
+    card.launch(finishing, *layer, results, call.norm_weights, call.epsilon, call.out)
 
 
 deltanet = define_in_place(

@@ -14,7 +14,7 @@ from vllm_sm70.runtime.card import Launch
 from vllm_sm70.runtime.cuda import card_for
 from vllm_sm70.tiles import EXPERT_COMBINE, EXPERT_DISPATCH, EXPERT_TILES, WARP, ceil_div
 
-_FEW_GATE_UP_SHARED_BYTES = 2624
+_FEW_GATE_UP_SHARED_BYTES = 640
 
 
 class _Layer:
@@ -39,7 +39,7 @@ class _Layer:
         visits = (self._integers(most, 2), self._integers(1))
         w = self.gate_up
         hidden, output = new_output(self.x, most * self.tokens, w)
-        plan = plan_few(self.tiles.gate_up, self.tokens, most * w.n, w.k, sms)
+        plan = plan_few(self.tiles.gate_up, 8, most * w.n, w.k, sms)
         launch = plan.launch(w.n, most, _FEW_GATE_UP_SHARED_BYTES)
         self.card.launch(launch, *self.routing, *activations(self.x), *w.fields, *output, *visits)
 
