@@ -38,6 +38,12 @@ def problem(requests: int, tokens: int, group: int, drafting: bool = False) -> D
     ))  # fmt: skip
 
 
+def one_step(calls: list[DeltaNet]) -> list[DeltaNet]:
+    """Layers have their own weights, states and inputs, but share what describes the batch."""
+    batch = ("pages", "accepted", "drafting", "starts", "lengths")
+    return [call._replace(**{name: getattr(calls[0], name) for name in batch}) for call in calls]
+
+
 def check_results() -> None:
     for call in (problem(2, 200, 2), problem(3, 4, 3, drafting=True)):
         wanted = call._replace(
@@ -104,7 +110,7 @@ def prefill() -> Iterator[Row]:
 def decode(ceilings: Ceilings) -> Iterator[Row]:
     for requests, tokens in ((1, 1), (8, 1), (32, 1), (1, 4)):
         size = requests * KEY_HEADS * 3 * HEAD * HEAD * 4
-        calls = [problem(requests, tokens, 3, drafting=tokens > 1) for _ in range(rotation(size))]
+        calls = one_step([problem(requests, tokens, 3, tokens > 1) for _ in range(rotation(size))])
         time = microseconds(deltanet, calls)
         yield {
             "requests x tokens": f"{requests} x {tokens}",

@@ -11,12 +11,13 @@ import torch
 from matplotlib.figure import Figure
 
 from benchmarks.report import Report, Row
-from benchmarks.shapes import LAYERS, LM_HEAD, Shape, random_prepared, rotated_weights
+from benchmarks.shapes import LAYERS, LM_HEAD, Shape, rotated_weights
 from benchmarks.timing import Ceilings, microseconds, random_bytes, read_floor, require, rotation
 from benchmarks.twin import DEVICE, use_timing_card
 from vllm_sm70.ops import awq_gemm_sm70
 from vllm_sm70.ops.gemm.op import fp16_linear
 from vllm_sm70.ops.gemm.plan import plan_prefill
+from vllm_sm70.ops.gemm.prepare import random_prepared
 from vllm_sm70.ops.gemm.reference import dequantise
 from vllm_sm70.ops.gemm.run import Weights, expand
 from vllm_sm70.runtime.cuda import card_for
@@ -33,7 +34,7 @@ def activations(m: int, k: int) -> torch.Tensor:
 
 def check_results() -> None:
     for n, k in {shape for shapes in LAYERS.values() for shape in shapes}:
-        prepared = random_prepared(n, k)
+        prepared = random_prepared(n, k, 32, 4, DEVICE)
         matrix = dequantise(*prepared[:3]).double().T
         for m in (1, 16, 32, 64, 256, 1024):
             x = activations(m, k)

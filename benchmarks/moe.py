@@ -8,12 +8,12 @@ from dataclasses import asdict
 import torch
 
 from benchmarks.report import Report, Row
-from benchmarks.shapes import random_prepared
 from benchmarks.timing import Ceilings, microseconds, read_floor, require, rotation
 from benchmarks.twin import DEVICE, use_timing_card
 from vllm_sm70.ops.experts import reference
 from vllm_sm70.ops.experts.calls import Experts, Stack, stack
 from vllm_sm70.ops.experts.op import experts
+from vllm_sm70.ops.gemm.prepare import random_prepared
 
 EXPERTS, TOP, HIDDEN, INNER = 256, 8, 2048, 256
 WEIGHTS = (2 * INNER * HIDDEN, HIDDEN * INNER)
@@ -24,8 +24,10 @@ ROUTINGS = {"uniform": 0.0, "skewed": 1.0}
 
 
 def random_layer() -> tuple[Stack, Stack]:
-    gate_up = stack((random_prepared(2 * INNER, HIDDEN) for _ in range(EXPERTS)), EXPERTS)
-    return gate_up, stack((random_prepared(HIDDEN, INNER) for _ in range(EXPERTS)), EXPERTS)
+    def projection(n: int, k: int) -> Stack:
+        return stack([random_prepared(n, k, 32, 4, DEVICE) for _ in range(EXPERTS)])
+
+    return projection(2 * INNER, HIDDEN), projection(HIDDEN, INNER)
 
 
 def problem(layer: tuple[Stack, Stack], tokens: int, skew: float) -> Experts:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import torch
-
-from benchmarks.timing import random_bytes, rotation
+from benchmarks.timing import rotation
 from benchmarks.twin import DEVICE
-from vllm_sm70.ops import PreparedWeight
+from vllm_sm70.ops.gemm.prepare import PreparedWeight, random_prepared
 
 Shape = tuple[int, int]
 """N and K on one rank."""
@@ -31,13 +29,5 @@ LAYERS = {
 LM_HEAD = (248320 // 2, 5120)
 
 
-def random_prepared(n: int, k: int, group: int = 32, bits: int = 4) -> PreparedWeight:
-    return PreparedWeight(
-        random_bytes(k // 32, bits // 4, n, 16).view(torch.int32),
-        ((torch.rand(k // group, n, device=DEVICE) + 0.5) / (k**0.5 * 2 ** (bits - 1))).half(),
-        random_bytes(k // group, n) >> 8 - bits,
-    )
-
-
 def rotated_weights(n: int, k: int, group: int = 32, bits: int = 4) -> list[PreparedWeight]:
-    return [random_prepared(n, k, group, bits) for _ in range(rotation(n * k * bits / 8))]
+    return [random_prepared(n, k, group, bits, DEVICE) for _ in range(rotation(n * k * bits / 8))]

@@ -153,16 +153,9 @@ class AttentionTile:
 
 DECODE_TILES = (
     DecodeTile("Int4", rows=8, columns=8, sm_warps=32),
-    DecodeTile("Int4", rows=8, columns=16, sm_warps=24),
-    DecodeTile("Int4", rows=8, columns=40, sm_warps=16),
-    DecodeTile("Int4", rows=8, columns=16, sm_warps=16, depth=2),
-    DecodeTile("Int4", rows=8, columns=24, sm_warps=16, depth=2),
     DecodeTile("Int4", rows=8, columns=32, sm_warps=12, depth=2),
     DecodeTile("Int4", rows=8, columns=40, sm_warps=12, depth=2),
-    DecodeTile("Int4", rows=8, columns=48, sm_warps=8, depth=2),
-    DecodeTile("Int4", rows=16, columns=16, sm_warps=16),
-    DecodeTile("Int4", rows=8, columns=64, sm_warps=8, depth=2),
-    DecodeTile("Int4", rows=16, columns=24, sm_warps=8, depth=2),
+    DecodeTile("Int4", rows=16, columns=8, sm_warps=20),
     DecodeTile("Int4", rows=16, columns=32, sm_warps=8, depth=2),
     DecodeTile("Int4", rows=16, columns=40, sm_warps=8, depth=2),
     DecodeTile("Int8", rows=8, columns=8, sm_warps=32),
@@ -177,10 +170,10 @@ DECODE_TILES = (
 BATCH_TILES = (
     BatchTile("Int4", rows=24, columns=128, depth=4),
     BatchTile("Int4", rows=32, columns=128, depth=4),
-    BatchTile("Int4", rows=32, columns=64, depth=8),
     BatchTile("Int4", rows=48, columns=128, depth=4),
     BatchTile("Int4", rows=64, columns=128, depth=4),
     BatchTile("Int4", rows=64, columns=256, depth=2),
+    *(BatchTile("Int4", r, c, d, entry=e) for e in ("batchb", "batchc") for r, c, d in ((24,128,4), (32, 128, 4), (48,128,4), (64, 128, 4), (64, 256, 2)) if r < 64 or e == "batchb"),  # TMP
     BatchTile("Int8", rows=32, columns=128, depth=4),
     BatchTile("Int8", rows=64, columns=256, depth=2),
 )
@@ -191,16 +184,11 @@ _grouped = partial(BatchTile, entry="grouped")
 EXPERT_TILES = {
     "Int4": ExpertTiles(
         gate_up=(
-            _gate_up("Int4", rows=8, columns=16, sm_warps=24),
-            _gate_up("Int4", rows=8, columns=32, sm_warps=16),
-            _gate_up("Int4", rows=8, columns=32, sm_warps=12, depth=2),
             _gate_up("Int4", rows=8, columns=16, sm_warps=16, depth=2),
+            _gate_up("Int4", rows=8, columns=32, sm_warps=16),
         ),
         down=(
-            _down("Int4", rows=8, columns=8, sm_warps=32),
-            _down("Int4", rows=8, columns=16, sm_warps=24),
             _down("Int4", rows=8, columns=16, sm_warps=16, depth=2),
-            _down("Int4", rows=16, columns=16, sm_warps=16),
             _down("Int4", rows=16, columns=16, sm_warps=12, depth=2),
         ),
         grouped=_grouped("Int4", rows=64, columns=256, depth=1, sm_blocks=2),
@@ -214,7 +202,7 @@ EXPERT_TILES = {
         for format in ("Int8", "Fp16")
     },
 }
-EXPERT_DISPATCH = Kernel("experts_dispatch", "turbomind/dispatch.cu", "turbomind::Dispatch", 512)
+EXPERT_DISPATCH = Kernel("experts_dispatch", "turbomind/dispatch.cu", "turbomind::Dispatch", 1024)
 EXPERT_COMBINE = Kernel("experts_combine", "turbomind/combine.cu", "turbomind::Combine", 128)
 
 GEMM_REDUCE = Kernel("gemm_reduce", "turbomind/reduce.cu", "turbomind::Reduce", threads=256)
@@ -287,6 +275,7 @@ KERNELS = {
         *map(expert_kernels, EXPERT_TILES),
         *map(attention_kernels, ATTENTION_TILES.values()),
         DELTANET.values(),
+        [BatchTile("Int4", 64, 256, 1, 2, e).kernel for e in ("groupedb",)],  # TMP
     )
     for kernel in family
 }

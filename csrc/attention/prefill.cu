@@ -2,8 +2,8 @@
 //
 // A block takes kRows rows of one KV head through their keys, 32 at a time. Four scoring warps hold
 // the queries in registers and turn each tile of keys into softmax weights. Four summing warps hold
-// the result and add the values of the tile before. Each scheduler has one warp of either kind, so
-// its tensor cores stay busy during the softmax.
+// the result, add the values of the tile before, and bring in the next ones. Each scheduler has one
+// warp of either kind, so its tensor cores stay busy during the softmax.
 #include <attention/problem.cuh>
 
 namespace attention {
@@ -32,19 +32,18 @@ struct Prefill {
     int tiles;
   };
 
-  // Brings the tiles of keys or of values into shared memory, on the threads of one team. Loads
-  // outside the context are skipped, since those slots may hold NaN. What they leave is finite, and
-  // gets the weight 0.
+  // Brings the tiles of keys or of values into shared memory. Eight threads share a key in either
+  // half of a tile. Loads outside the context are skipped, since those slots may hold NaN. What they
+  // leave is finite, and gets the weight 0.
   struct Carrier {
-    static constexpr int kKeysAtOnce = kTeam * kWarp / kOctets;
     const Args& args;
     const Work& work;
     const typename Format::Octet* cached;
-    typename Format::Octet octets[kKeys / kKeysAtOnce] = {};
-    int pages[2] = {};  // Of the two halves of the tile that is fetched next.
+    typename Format::Octet octets[2][kOctets / 8] = {};
+    int pages[2] = {};  // Of the tile that is fetched next.
 
-    static DEVICE int key() { return threadIdx.x % (kTeam * kWarp) / kOctets; }
-    static DEVICE int octet() { return threadIdx.x % kOctets; }
+    static DEVICE int key() { return threadIdx.x / 8 % 16; }
+    static DEVICE int octet() { return threadIdx.x % 8; }
 
     DEVICE Carrier(const Args& args, const Work& work, const typename Format::Octet* cached)
         : args(args), work(work), cached(cached + octet()) {
@@ -60,11 +59,11 @@ struct Prefill {
 
     DEVICE void fetch(int first) {
       const Cache<Format>& cache = args.cache;
-      const int left = work.end - first - key();
-      UNROLL for (int down = 0; down < kKeys; down += kKeysAtOnce) {
-        const u32 slot = cache.slot_of(first + down / 16 * 16) + key();
-        const auto* half = cached + cache.offset(pages[down / 16], slot, work.kv_head);
-        load_if(down < left, octets[down / kKeysAtOnce], half + u32(down % 16 * cache.slot_stride));
+      UNROLL for (int half = 0; half < 2; ++half) {
+        const u32 slot = cache.slot_of(first + 16 * half) + key();
+        const auto* from = cached + cache.offset(pages[half], slot, work.kv_head);
+        const bool wanted = first + 16 * half + key() < work.end;
+        UNROLL for (int i = 0; i < kOctets / 8; ++i) load_if(wanted, octets[half][i], from + 8 * i);
       }
       find_pages(first + kKeys);
     }
@@ -72,32 +71,37 @@ struct Prefill {
     // Hands over one tile and sends for the next.
     template <int kPitch>
     DEVICE void deliver(int tile, Half8 (&buffers)[2][kKeys][kPitch]) {
-      UNROLL for (int down = 0; down < kKeys; down += kKeysAtOnce) {
-        buffers[tile & 1][down + key()][octet()] = Format::decode(octets[down / kKeysAtOnce]);
+      UNROLL for (int at = 0; at < kOctets / 4; ++at) {
+        const int half = at % 2, i = at / 2;
+        buffers[tile & 1][16 * half + key()][8 * i + octet()] = Format::decode(octets[half][i]);
       }
       fetch(work.base + (tile + 1) * kKeys);
     }
   };
 
-  // A scoring warp has kPairs pairs of eight rows. Its four products split the head, so each key
-  // that a lane reads serves all those rows. Product p takes row set i ^ (p & 1) as its i-th and key
+  // A scoring warp has kPairs pairs of eight rows. Its products split the head kSplit ways, so that
+  // a key which a lane reads serves 16 rows. Product p takes row set i ^ (p & 1) as its i-th and key
   // set j ^ (p >> 1) as its j-th: then all lanes add up the products with the same registers.
   struct Scorer {
     static constexpr int kPairs = kRows / kTeam / 16;
-    Half8 queries[kPairs][2][kOctets / kProducts] = {};
+    static constexpr int kHeld = 2 / kPairs;  // The sets of a pair whose queries a lane holds.
+    static constexpr int kSplit = 2 * kHeld;
+    static constexpr int kPieces = kOctets / kSplit;
+    Half8 queries[kPairs][kHeld][kPieces] = {};
     Softmax softmax[kPairs][2];
 
     static DEVICE int row(int pair, int set, int line) {
       return (warp_index() * kPairs + pair) * 16 + 8 * (set ^ Lane().product() % 2) + line;
     }
+    static DEVICE int octet(int piece) { return kSplit * piece + Lane().product() / kPairs; }
 
     DEVICE Scorer(const Queries& all, const Work& work) {
-      const Lane lane;
-      UNROLL for (int set = 0; set < 2 * kPairs; ++set) {
-        const int mine = work.first_row + row(set / 2, set % 2, lane.line());
-        const Half8* from = all.row(all.in, work.request, work.kv_head, mine) + lane.product();
-        UNROLL for (int i = 0; i < kOctets / kProducts; ++i) {
-          load_if(mine < all.rows(work.request), queries[set / 2][set % 2][i], from + kProducts * i);
+      UNROLL for (int j = 0; j < 2; ++j) {
+        const int pair = j / kHeld, set = j % kHeld;
+        const int mine = work.first_row + row(pair, set, Lane().line());
+        const Half8* from = all.row(all.in, work.request, work.kv_head, mine);
+        UNROLL for (int i = 0; i < kPieces; ++i) {
+          load_if(mine < all.rows(work.request), queries[pair][set][i], from + octet(i));
         }
       }
     }
@@ -110,21 +114,24 @@ struct Prefill {
     DEVICE void score(Floats<8> (&scores)[kPairs][2], const Half8 (&keys)[kKeys][kOctets + 2]) const {
       const Lane lane;
       UNROLL for (int sixteen = 0; sixteen < 2; ++sixteen) {
-        Floats<8> sums[kPairs][2][2] = {};
-        UNROLL for (int i = 0; i < 2 * kOctets / kProducts; ++i) {
+        Floats<8> sums[2][kPairs][kHeld] = {};
+        UNROLL for (int i = 0; i < 2 * kPieces; ++i) {
           const int piece = i / 2, key_set = i % 2;
           const int key = 16 * sixteen + 8 * (key_set ^ lane.product() / 2) + lane.line();
-          const Half8 b = keys[key][kProducts * piece + lane.product()];
-          UNROLL for (int j = 0; j < 4 * kPairs; ++j) {
-            const int half = j / (2 * kPairs), pair = j / 2 % kPairs, set = j % 2;
-            mma(sums[pair][set][key_set], half_of(queries[pair][set][piece], half), half_of(b, half));
+          const Half8 b = keys[key][octet(piece)];
+          UNROLL for (int j = 0; j < 4; ++j) {
+            const int half = j / 2, pair = j % 2 / kHeld, set = j % kHeld;
+            const Half4 a = half_of(queries[pair][set][piece], half);
+            mma(sums[key_set][pair][set], a, half_of(b, half));
           }
         }
         UNROLL for (int j = 0; j < 8 * kPairs; ++j) {
           const int pair = j / 8, i = j % 8;
-          const auto& four = sums[pair];
-          const float mine = four[0][0][i] + shuffle_xor(four[1][0][i], 4);
-          const float theirs = four[0][1][i] + shuffle_xor(four[1][1][i], 4);
+          float mine = sums[0][pair][0][i], theirs = sums[1][pair][0][i];
+          if constexpr (kHeld == 2) {
+            mine += shuffle_xor(sums[0][pair][1][i], 4);
+            theirs += shuffle_xor(sums[1][pair][1][i], 4);
+          }
           scores[pair][i / 2 % 2][4 * sixteen + i / 4 * 2 + i % 2] = mine + shuffle_xor(theirs, 8);
         }
       }
@@ -137,11 +144,8 @@ struct Prefill {
       // Every row sees the keys from the one to the other.
       const int seen_from = all.first_key(work.end - 1);
       const int seen_to = all.position(work.request, work.first_row);
-      Carrier keys(args, work, args.cache.keys);
-      keys.deliver(0, shared.keys);
       sync_roles();
       NO_UNROLL for (int tile = 0; tile < work.tiles; ++tile) {
-        keys.deliver(tile + 1, shared.keys);
         const int first_key = work.base + tile * kKeys;
         Floats<8> scores[kPairs][2];
         score(scores, shared.keys[tile & 1]);
@@ -154,15 +158,15 @@ struct Prefill {
             }
           }
         }
-        const int octet = lane.product() / 2 * 2 + lane.index / 2 % 2;
+        const int eight = lane.product() / 2 * 2 + lane.index / 2 % 2;
         float shrinks[2 * kPairs];
         UNROLL for (int j = 0; j < 2 * kPairs; ++j) {
           shrinks[j] = softmax[j / 2][j % 2].weigh(scores[j / 2][j % 2], scale);
         }
         UNROLL for (int j = 0; j < 2 * kPairs; ++j) {
           const int mine = row(j / 2, 0, lane.sum_row(j % 2 * 2));
-          shared.weights[tile & 1][mine][octet] = to_half8(scores[j / 2][j % 2]);
-          if (octet == 0) shared.factors[tile & 1][mine] = shrinks[j];
+          shared.weights[tile & 1][mine][eight] = to_half8(scores[j / 2][j % 2]);
+          if (eight == 0) shared.factors[tile & 1][mine] = shrinks[j];
         }
         sync_roles();
       }
@@ -229,11 +233,14 @@ struct Prefill {
     }
 
     DEVICE void run(const Args& args, const Work& work, Shared& shared) {
-      Carrier values(args, work, args.cache.values);
+      Carrier keys(args, work, args.cache.keys), values(args, work, args.cache.values);
+      keys.deliver(0, shared.keys);
       sync_roles();
+      keys.deliver(1, shared.keys);
       values.deliver(0, shared.values);
       sync_roles();
       NO_UNROLL for (int tile = 0; tile < work.tiles; ++tile) {
+        keys.deliver(tile + 2, shared.keys);
         values.deliver(tile + 1, shared.values);
         scale(shared.factors[tile & 1]);
         UNROLL for (int eight = 0; eight < kKeys / 8; ++eight) add(shared, tile & 1, eight);

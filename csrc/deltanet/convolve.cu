@@ -21,7 +21,7 @@ struct Convolve {
     UNROLL for (int i = 0; i < kTokens; ++i) inputs[i] = convolution.inputs[lesser(first + i, end - 1)];
     UNROLL for (int i = 0; i < kTokens; ++i) {
       Floats<4> values = convolution.next(inputs[i]);
-      if (channel < layer.v_channel(0)) values = normalise(values);
+      if (channel < layer.v_channel(0)) values *= to_unit(values);
       Half* to = args.chunks.mixed + i64(chunk.request.start + first + i) * layer.channels();
       if (first + i < end) *reinterpret_cast<Vector<Half, 4>*>(to + channel) = to_halves(values);
     }

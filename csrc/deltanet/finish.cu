@@ -33,9 +33,10 @@ struct Finish {
   // With drafts the history keeps every new input and the two before, so that the next step can
   // start after any of them. Otherwise it keeps the last three.
   static DEVICE void move_history(const Layer& layer, const Request& request, int channel) {
-    const bool drafting = layer.states.is_drafting(request);
+    const bool drafting = layer.states.drafting[request.index];
     const Inputs inputs(layer, request, channel);
-    if (layer.is_padding(request)) return;
+    // Padding reads what is there and writes nothing. A return here would hold up the loads.
+    const int end = layer.is_padding(request) ? -kHistory : request.tokens;
     const int first = (drafting ? 1 : request.tokens) - kHistory;
     Half4 kept[kHistory - 1 + kDecodeTokens];
     UNROLL for (int row = 0; row < kHistory - 1 + kDecodeTokens; ++row) {
@@ -44,7 +45,7 @@ struct Finish {
     }
     Half* to = layer.states.history_row(request, 0) + channel;
     UNROLL for (int row = 0; row < kHistory - 1 + kDecodeTokens; ++row) {
-      if (first + row >= request.tokens) break;
+      if (first + row >= end) break;
       *reinterpret_cast<Half4*>(to + row * layer.states.history_stride) = kept[row];
     }
   }

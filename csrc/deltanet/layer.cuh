@@ -48,21 +48,13 @@ struct States {
   }
 
   // The token of the last step whose state counts.
-  DEVICE int resumed(const Request& request) const { return early(accepted + request.index) - 1; }
-  DEVICE bool is_drafting(const Request& request) const { return early(drafting + request.index); }
-
-  // The compiler would put a plain load after the test for padding, which costs a round trip.
-  static DEVICE int early(const int* from) {
-    int value = 0;
-    load_if(true, value, from);
-    return value;
-  }
+  DEVICE int resumed(const Request& request) const { return accepted[request.index] - 1; }
 
   // A request that starts here finds another's state in its pages.
   static DEVICE bool has_past(const Request& request) { return request.length > request.tokens; }
 
   DEVICE Half* history_row(const Request& request, int row) const {
-    return history + page(request, 0) * history_page_stride + row * history_stride;
+    return history + greater(page(request, 0), 0) * history_page_stride + row * history_stride;
   }
 
   DEVICE float* matrix(int page, int head) const {
@@ -167,10 +159,9 @@ struct Convolution {
   }
 };
 
-// Gives the vector that a warp holds the length one.
-DEVICE Floats<4> normalise(Floats<4> values) {
-  values *= rsqrt_fast(add_lanes(dot(values, values)) + 1e-6f);
-  return values;
+// The factor that gives the vector which a warp holds the length one.
+DEVICE float to_unit(const Floats<4>& values) {
+  return rsqrt_fast(add_lanes(dot(values, values)) + 1e-6f);
 }
 
 }  // namespace deltanet

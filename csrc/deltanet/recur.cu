@@ -39,9 +39,8 @@ struct Recur {
     Convolution convolution(layer, request, first + 4 * lane, 0);
     Half4 input = convolution.inputs[0];
     NO_UNROLL for (int token = 1; token <= request.tokens; ++token) {
-      const Floats<4> values = convolution.next(input);
+      shared.mixed[part][token - 1][lane] = convolution.next(input);
       if (token < request.tokens) input = convolution.inputs[token];
-      shared.mixed[part][token - 1][lane] = part < 2 ? normalise(values) : values;
     }
   }
 
@@ -51,7 +50,7 @@ struct Recur {
     const int lane = Lane().index, head = blockIdx.y;
     const Request request = layer.requests[blockIdx.z];
     const int lanes_page = states.page(request, lesser(lane, states.request_pages - 1));
-    const bool drafting = states.is_drafting(request), padding = layer.is_padding(request);
+    const bool drafting = states.drafting[request.index], padding = layer.is_padding(request);
     const int resumed_page = shuffle(lanes_page, states.resumed(request));
     if (padding || !request.decodes()) return;
     const int first_row = (blockIdx.x * blockDim.x / kWarp + warp_index()) * kRows;
@@ -72,10 +71,12 @@ struct Recur {
       const Floats<4> q = shared.mixed[0][token][lane], k = shared.mixed[1][token][lane];
       const float v = shared.mixed[2][token][my_row / 4][my_row % 4];
       const float decay = exp2_fast(shared.gates[token].log2_decay);
-      // The new state's product with q follows from the old one's, so no sum waits for another.
+      // No sum over the warp waits for another: q and k get their length afterwards, and the new
+      // state's product with q follows from the old one's.
       const float known = project(state, k), recalled = project(state, q);
-      const float update = shared.gates[token].beta * (v - decay * known);
-      const float result = decay * recalled + update * add_lanes(dot(q, k));
+      const float overlap = add_lanes(dot(q, k)), q_unit = to_unit(q), k_unit = to_unit(k);
+      const float update = shared.gates[token].beta * (v - decay * known * k_unit) * k_unit;
+      const float result = (decay * recalled + update * overlap) * q_unit;
       const i64 line = i64(request.start + token) * layer.value_heads() + head;
       if (lane % 4 == 0) args.results[line * kHead + my_row] = result;
       UNROLL for (int row = 0; row < kRows; ++row) {

@@ -37,6 +37,10 @@ struct BatchLoop {
   // Padded, so that the rows of one read fall in different banks.
   using RowBuffer = Half8[kRows][kRowOctets + 1];
 
+  static constexpr int kSummedRows = lesser(kRows, 32);
+  static constexpr int kSharedBytes =
+      greater(2 * sizeof(RowBuffer), sizeof(float) * kDepth * kSummedRows * kColumns);
+
   static DEVICE int team() { return warp_index() / kTeam; }
 
   // Columns are dealt out so that each lane's sums are eight neighbours in each of its rows.
@@ -133,11 +137,11 @@ struct BatchLoop {
     }
   }
 
-  // Adds the teams' sums in a fixed order, up to 32 rows at a time. A line is what the lanes of one
+  // Adds the teams' sums in a fixed order, kSummedRows at a time. A line is what the lanes of one
   // warp hold for one of their rows.
   template <class Store>
   static DEVICE void finish(const Sums& sums, const Tile& tile, Store store) {
-    constexpr int kLines = 2 * lesser(kRowSets, 4);
+    constexpr int kLines = kSummedRows / 4;
     auto* buffer = shared_memory<Floats<4>[kLines][kTeam][kColumnSets][kWarp]>();
     const Lane lane;
     UNROLL for (int first = 0; first < 2 * kRowSets; first += kLines) {

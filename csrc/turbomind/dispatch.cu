@@ -16,11 +16,15 @@ struct Dispatch {
   static DEVICE void run(const Args& args) {
     const Routing& routing = args.routing;
     const int expert = blockIdx.x, lane = Lane().index, warps = blockDim.x / kWarp;
-    int before = 0, mine = 0;
+    int before = 0, mine = 0, lowest = routing.pairs(), highest = -1;
     _Pragma("unroll 8") for (int pair = threadIdx.x; pair < routing.pairs(); pair += blockDim.x) {
       const int chosen = routing.expert(pair);
       before += u32(chosen) < u32(expert);
-      mine += chosen == expert;
+      if (chosen == expert) {
+        ++mine;
+        lowest = lesser(lowest, pair);
+        highest = pair;
+      }
     }
 
     auto* totals = shared_memory<Vector<int, 2>>();
@@ -31,7 +35,7 @@ struct Dispatch {
     const int first = add_lanes(total[0]), count = add_lanes(total[1]);
 
     int place = first + add_lanes(lane < warp_index() ? total[1] : 0) + in_warp - mine;
-    _Pragma("unroll 8") for (int pair = threadIdx.x; pair < routing.pairs(); pair += blockDim.x) {
+    _Pragma("unroll 4") for (int pair = lowest; pair <= highest; pair += blockDim.x) {
       if (routing.expert(pair) == expert) args.order[place++] = pair;
     }
 

@@ -23,13 +23,19 @@ struct Grouped {
       if (run.rows <= kHeight - 16) return multiply<kHeight - 16>(args, run, first_column);
     }
     const Tile tile = {run.expert, first_column, run.rows, 0, ceil_div(args.weights.chunks, kDepth)};
-    const auto pair = [&](int row) { return args.order[run.first + row]; };
+    // Where the rows go lies behind what the loop uses.
+    constexpr int kLoopBytes = BatchLoop<Format, kRows, kColumns, kDepth>::kSharedBytes;
+    int* places = shared_memory<int>() + kLoopBytes / sizeof(int);
+    if (threadIdx.x < run.rows) {
+      const int sorted = run.first + threadIdx.x;
+      places[threadIdx.x] = args.y.gated ? sorted : args.order[sorted];
+    }
+    Output y = args.y;
+    y.bias = nullptr;  // Said here, the compiler drops the code for it.
     BatchLoop<Format, kHeight, kColumns, kDepth>::run(
         args.x, args.weights, tile,
-        [&](int row) { return args.y.gated ? pair(row) / args.top : run.first + row; },
-        [&](int row, int column, Floats<8> sums) {
-          args.y.store(args.y.gated ? run.first + row : pair(row), first_column + column, sums);
-        });
+        [&](int row) { return y.gated ? args.order[run.first + row] / args.top : run.first + row; },
+        [&](int row, int column, Floats<8> sums) { y.store(places[row], first_column + column, sums); });
   }
 
   static DEVICE void run(const Args& args) {

@@ -27,8 +27,8 @@ class RandomExperts:
             self.stacks = [pair_halves(first, 1)], [second]
         else:
             self.stacks = (
-                stack((gated(prepare(w.awq())) for w in gate_up), count),
-                stack((prepare(w.awq()) for w in down), count),
+                stack([gated(prepare(w.awq())) for w in gate_up]),
+                stack([prepare(w.awq()) for w in down]),
             )
 
     def call(self, choices, local=None):

@@ -34,17 +34,23 @@ def _layer(call: DeltaNet) -> Fields:
     )
 
 
+def workspace(out: torch.Tensor, requests: int, channels: int, prefills: bool) -> list[torch.Tensor]:
+    """The results before their norm, and for prefill the two tensors of `Chunks`."""
+    tokens, value_heads = len(out), out.shape[1] // HEAD
+    tensors = [out.new_empty(out.shape, dtype=torch.float32)]
+    if prefills:
+        solved = (tokens // _CHUNK + requests, value_heads, _SOLVED_BYTES // out.element_size())
+        tensors += [out.new_empty(tokens, channels), out.new_empty(solved)]
+    return tensors
+
+
 def deltanet_on_card(call: DeltaNet) -> None:
     card, layer = card_for(call.out.device), _layer(call)
     tokens, requests = len(call.out), len(call.lengths)
     value_heads, channels = len(call.a_log), len(call.taps)
-    results = call.a_log.new_empty(tokens, value_heads, HEAD)
+    results, *chunks = workspace(call.out, requests, channels, call.prefills)
     if call.prefills:
-        slots = tokens // _CHUNK + requests
-        chunks = (
-            call.out.new_empty(tokens, channels),
-            call.out.new_empty(slots, value_heads, _SOLVED_BYTES // torch.float16.itemsize),
-        )
+        slots = len(chunks[1])
         card.launch(_launch("convolve", slots, channels // HEAD), *layer, *chunks)
         card.launch(_launch("solve", slots, value_heads), *layer, *chunks)
         card.launch(_launch("scan", HEAD // 32, value_heads, requests), *layer, *chunks, results)

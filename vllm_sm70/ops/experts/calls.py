@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -33,15 +32,8 @@ class Experts(NamedTuple):
     down: Stack
 
 
-def stack(experts: Iterable[PreparedWeight], count: int) -> Stack:
-    """Takes them one at a time, so that a generator holds only one outside the stack."""
-    tensors: Stack = []
-    for index, prepared in enumerate(experts):
-        parts = (prepared.words, prepared.scales, prepared.zeros)
-        tensors = tensors or [part.new_empty(count, *part.shape) for part in parts]
-        for tensor, part in zip(tensors, parts, strict=True):
-            tensor[index] = part
-    return tensors
+def stack(experts: list[PreparedWeight]) -> Stack:
+    return [torch.stack(parts) for parts in zip(*(each[:3] for each in experts), strict=True)]
 
 
 def kernel_weights(tensors: Stack, gated: bool) -> Weights:

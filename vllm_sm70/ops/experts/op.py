@@ -62,7 +62,7 @@ class _Layer:
         tile = self.tiles.grouped
         y, output = new_output(x, self.pairs, w)
         grid = (len(runs) * ceil_div(w.n, tile.columns), 1, 1)
-        launch = Launch(tile.kernel, grid, tile.kernel.threads, tile.shared_bytes)
+        launch = Launch(tile.kernel, grid, tile.kernel.threads, tile.shared_bytes + 4 * tile.rows)
         self.card.launch(launch, *activations(x), *w.fields, *output, order, runs, self.top)
         return y
 

@@ -75,10 +75,13 @@ def batch_share(tile: BatchTile, m: int, n: int, k: int, sms: int) -> int:
 
 
 def _plan_batch(format: str, m: int, n: int, k: int, sms: int) -> BatchPlan:
-    def padded_rows(tile: BatchTile) -> int:
-        return ceil_div(m, tile.rows) * (tile.rows + 12)
+    def cost(tile: BatchTile) -> tuple[int, int]:
+        # Unpacking a weight takes as long as multiplying it by 18 rows. Wide tiles read the
+        # activations less often, but have larger partial sums, which only many rows make up for.
+        passes = ceil_div(m, tile.rows)
+        return passes * (tile.rows + 18), -tile.columns if passes > 2 else tile.columns
 
-    tile = min((t for t in BATCH_TILES if t.format == format), key=padded_rows)
+    tile = min((t for t in BATCH_TILES if t.format == format), key=cost)
     return BatchPlan(tile, batch_share(tile, m, n, k, sms))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -59,6 +60,17 @@ def prepare(weight: AwqWeight) -> PreparedWeight:
         words,
         weight.scales.detach().clone(memory_format=torch.contiguous_format),
         source.unpack(weight.qzeros, columns).clone(memory_format=torch.contiguous_format),
+    )
+
+
+def random_prepared(n: int, k: int, group_size: int, bits: int, device: torch.device) -> PreparedWeight:
+    """A weight that keeps activations near their size."""
+    integers = partial(torch.randint, dtype=torch.uint8, device=device)
+    scales = torch.rand(k // group_size, n, dtype=torch.float16, device=device)
+    return PreparedWeight(
+        integers(256, (k // CHUNK, bits // 4, n, 16)).view(torch.int32),
+        scales.add_(0.5).div_(k**0.5 * 2 ** (bits - 1)),
+        integers(1 << bits, scales.shape),
     )
 
 

@@ -1,0 +1,186 @@
+// The main loop for tens to hundreds of rows, which the tensor cores limit. See docs/gemm.md.
+//
+// A warp multiplies kRows rows by 64 columns, one column a lane and mma, and unpacks each weight
+// once for all those rows. A block has kColumns / 64 warps side by side, and kDepth of those
+// teams, each on its own chunk of a stage. Weights wait in registers and activations in two
+// buffers of shared memory.
+#pragma once
+
+#include <turbomind/formats.cuh>
+#include <turbomind/operands.cuh>
+#include <volta/lanes.cuh>
+
+namespace turbomind {
+
+// The part of a product that one pass of the loop works out.
+struct Tile {
+  int expert;
+  int first_column;
+  int rows;
+  int begin, end;  // Stages of K.
+};
+
+template <class Format, int kRows, int kColumns, int kDepth>
+struct BatchLoop {
+  // With 32 columns a warp, shared memory would deliver activations only just in time.
+  static constexpr int kColumnSets = 2;
+  static constexpr int kWarpColumns = kColumnSets * kWarp;
+  static constexpr int kRowSets = kRows / 8;
+  static constexpr int kTeam = kColumns / kWarpColumns;
+  static constexpr int kThreads = kTeam * kDepth * kWarp;
+  static constexpr int kRowOctets = kDepth * kOctets;
+  static constexpr int kRowsAtOnce = kThreads / kRowOctets;
+  static constexpr int kPasses = ceil_div(kRows, kRowsAtOnce);
+  static_assert(kRows % 8 == 0 && kColumns % kWarpColumns == 0);
+
+  using Sums = Floats<8>[kRowSets][kColumnSets];
+  // Padded, so that the rows of one read fall in different banks.
+  using RowBuffer = Half8[kRows][kRowOctets + 1];
+
+  static constexpr int kSummedRows = lesser(kRows, 32);
+  static constexpr int kSharedBytes =
+      greater(2 * sizeof(RowBuffer), sizeof(float) * kDepth * kSummedRows * kColumns);
+
+  static DEVICE int team() { return warp_index() / kTeam; }
+
+  // Columns are dealt out so that each lane's sums are eight neighbours in each of its rows.
+  static DEVICE int column_of(int place_in_team, int set, int in_product) {
+    const int within = 4 * (in_product & 2) + 4 * set + (in_product & 4) / 2 + (in_product & 1);
+    return place_in_team * kWarpColumns + 16 * Lane().product() + within;
+  }
+
+  // Past the ragged end of K, loads are skipped and leave the zeros that these two start with. Only
+  // the first fetch of a tile can meet that end.
+  struct Columns {
+    typename Format::Packed packed[kColumnSets] = {};
+
+    DEVICE void fetch_if(bool wanted, const Weights& weights, const Tile& tile, int stage) {
+      const int column = tile.first_column + column_of(warp_index() % kTeam, 0, Lane().line());
+      const Format format(weights, tile.expert, stage * kDepth + team(), column);
+      UNROLL for (int set = 0; set < kColumnSets; ++set) {
+        format.fetch_if(wanted && column + 4 * set < weights.columns, packed[set], 4 * set);
+      }
+    }
+  };
+
+  // Rows past the tile's last repeat it.
+  struct Rows {
+    Half8 octets[kPasses] = {};
+    const Half8* sources[kPasses];
+
+    template <class Source>
+    DEVICE Rows(const Activations& x, int rows, Source source) {
+      UNROLL for (int pass = 0; pass < kPasses; ++pass) {
+        const int row = lesser<int>(pass * kRowsAtOnce + threadIdx.x / kRowOctets, rows - 1);
+        sources[pass] = x.row(source(row)) + threadIdx.x % kRowOctets;
+      }
+    }
+
+    DEVICE void fetch_if(bool wanted, int stage) {
+      UNROLL for (int pass = 0; pass < kPasses; ++pass) {
+        load_if(wanted, octets[pass], sources[pass] + stage * kRowOctets);
+      }
+    }
+
+    DEVICE void share(RowBuffer& buffer) const {
+      UNROLL for (int pass = 0; pass < kPasses; ++pass) {
+        const int row = pass * kRowsAtOnce + threadIdx.x / kRowOctets;
+        if (kRows % kRowsAtOnce != 0 && row >= kRows) break;
+        buffer[row][threadIdx.x % kRowOctets] = octets[pass];
+      }
+    }
+  };
+
+  // A step multiplies eight rows by eight k values.
+  static constexpr int kSteps = kOctets * kRowSets;
+  static constexpr int kStepsAhead = 2;
+
+  static DEVICE Half8 operand(const RowBuffer& buffer, int step) {
+    return buffer[step % kRowSets * 8 + Lane().line()][team() * kOctets + step / kRowSets];
+  }
+
+  // The warps of a scheduler leave each barrier together, so whatever follows it keeps the tensor
+  // cores idle. All other work therefore stands among the steps, and the barrier comes early enough
+  // for the next stage's first operands to be read under this stage's last steps.
+  static DEVICE void multiply(Sums& sums, Rows& rows, const Weights& weights, const Tile& tile) {
+    RowBuffer* buffers = shared_memory<RowBuffer>();
+    const int begin = tile.begin, end = tile.end, chunks_left = weights.chunks - (end - 1) * kDepth;
+    Columns next;
+    next.fetch_if(team() < chunks_left, weights, tile, end - 1);
+    rows.fetch_if(int(threadIdx.x / kOctets % kDepth) < chunks_left, end - 1);
+    rows.share(buffers[(end - 1) & 1]);
+    Columns current = next;
+    next.fetch_if(end - 2 >= begin, weights, tile, end - 2);
+    rows.fetch_if(end - 2 >= begin, end - 2);
+    sync_block();
+    Half8 a[kStepsAhead], b[kColumnSets];
+    UNROLL for (int i = 0; i < kStepsAhead; ++i) a[i] = operand(buffers[(end - 1) & 1], i);
+
+    NO_UNROLL for (int stage = end - 1; stage >= begin; --stage) {
+      UNROLL for (int step = 0; step < kSteps; ++step) {
+        UNROLL for (int set = 0; set < kColumnSets; ++set) {
+          if (step % kRowSets == 0) b[set] = Format::unpack(current.packed[set], step / kRowSets);
+        }
+        const Half8 now = a[step % kStepsAhead];
+        const int ahead = step + kStepsAhead;
+        if (ahead == kSteps) {
+          current = next;
+          rows.share(buffers[(stage + 1) & 1]);
+          next.fetch_if(stage - 2 >= begin, weights, tile, stage - 2);
+          rows.fetch_if(stage - 2 >= begin, stage - 2);
+          sync_block();
+        }
+        a[step % kStepsAhead] = operand(buffers[(stage + ahead / kSteps) & 1], ahead % kSteps);
+        UNROLL for (int i = 0; i < 2 * kColumnSets; ++i) {
+          const int half = i / kColumnSets, set = i % kColumnSets;
+          mma(sums[step % kRowSets][set], half_of(now, half), half_of(b[set], half));
+        }
+      }
+    }
+  }
+
+  // Adds the teams' sums in a fixed order, kSummedRows at a time. A line is what the lanes of one
+  // warp hold for one of their rows.
+  template <class Store>
+  static DEVICE void finish(const Sums& sums, const Tile& tile, Store store) {
+    constexpr int kLines = kSummedRows / 4;
+    auto* buffer = shared_memory<Floats<4>[kLines][kTeam][kColumnSets][kWarp]>();
+    const Lane lane;
+    UNROLL for (int first = 0; first < 2 * kRowSets; first += kLines) {
+      const int lines = lesser(kLines, 2 * kRowSets - first);
+      sync_block();
+      UNROLL for (int i = 0; i < lines * kColumnSets; ++i) {
+        const int line = i / kColumnSets, set = i % kColumnSets, at = line % 2 * 2;
+        const Floats<8>& from = sums[(first + line) / 2][set];
+        buffer[team()][line][warp_index() % kTeam][set][lane.index] = {from[at], from[at + 1],
+                                                                       from[at + 4], from[at + 5]};
+      }
+      sync_block();
+      NO_UNROLL for (int line = team(); line < lines; line += kDepth) {
+        Vector<Floats<4>, kColumnSets> total;
+        UNROLL for (int set = 0; set < kColumnSets; ++set) {
+          total[set] = buffer[0][line][warp_index() % kTeam][set][lane.index];
+          UNROLL for (int from = 1; from < kDepth; ++from) {
+            total[set] += buffer[from][line][warp_index() % kTeam][set][lane.index];
+          }
+        }
+        const int row = (first + line) / 2 * 8 + lane.sum_row(line % 2 * 2);
+        const int column = column_of(warp_index() % kTeam, 0, lane.sum_column(0));
+        if (row < tile.rows) store(row, column, bit_cast<Floats<8>>(total));
+      }
+    }
+    sync_block();
+  }
+
+  // source(row) names a row of x. store(row, column, sums) gets eight columns, counted in the tile.
+  template <class Source, class Store>
+  static DEVICE void run(const Activations& x, const Weights& weights, const Tile& tile,
+                         Source source, Store store) {
+    Rows rows(x, tile.rows, source);
+    Sums sums = {};
+    multiply(sums, rows, weights, tile);
+    finish(sums, tile, store);
+  }
+};
+
+}  // namespace turbomind

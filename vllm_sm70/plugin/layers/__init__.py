@@ -1,0 +1,1 @@
+"""Our kernels behind vLLM's layers."""

@@ -1,0 +1,73 @@
+"""What the DeltaNet kernels need to know of a step's requests."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+from vllm.v1.attention.backends.gdn_attn import GDNAttentionBackend, GDNAttentionMetadataBuilder
+from vllm.v1.attention.backends.utils import PAD_SLOT_ID, mamba_get_block_table_tensor
+
+from vllm_sm70.plugin.layers.attention import batch_mix
+
+
+class DeltaNetBatch(NamedTuple):
+    """The last fields of `DeltaNet`."""
+
+    pages: torch.Tensor
+    padding_page: int
+    accepted: torch.Tensor
+    drafting: torch.Tensor
+    starts: torch.Tensor
+    lengths: torch.Tensor
+    decode_tokens: int
+    prefills: bool
+
+
+class SM70DeltaNetBuilder(GDNAttentionMetadataBuilder):
+    """Describes every request the same way, in buffers that every step rewrites. So a short prompt
+    that replays a decode graph is still treated as a prompt."""
+
+    def __init__(self, kv_cache_spec: Any, layer_names: list[str], vllm_config: Any, device: torch.device) -> None:
+        super().__init__(kv_cache_spec, layer_names, vllm_config, device)
+        most = max(vllm_config.scheduler_config.max_num_seqs, self.decode_cudagraph_max_bs)
+        self._pages = torch.zeros(most, 1 + self.num_spec, dtype=torch.int32, device=device)
+        self._accepted = torch.ones(most, dtype=torch.int32, device=device)
+        self._drafting = torch.zeros_like(self._accepted)
+        self._runners_counts: torch.Tensor | None = None
+
+    def build(
+        self,
+        common_prefix_len: int,
+        common_attn_metadata: Any,
+        num_accepted_tokens: torch.Tensor | None = None,
+        num_decode_draft_tokens_cpu: torch.Tensor | None = None,
+        fast_build: bool = False,
+    ) -> DeltaNetBatch:
+        common, mode = common_attn_metadata, self.vllm_config.cache_config.mamba_cache_mode
+        count = len(common.seq_lens)
+        pages, accepted, drafting = self._pages[:count], self._accepted[:count], self._drafting[:count]
+        table = mamba_get_block_table_tensor(common.block_table_tensor, common.seq_lens, self.kv_cache_spec, mode)
+        pages.copy_(table[:, : pages.shape[1]])
+
+        # In a step without drafts the runner does not pass the counts, though the step before may
+        # have had some. It does keep them up to date, in the buffer that it passed a view of.
+        if num_accepted_tokens is not None:
+            self._runners_counts = num_accepted_tokens._base
+        if self._runners_counts is not None:
+            accepted.copy_(self._runners_counts[:count]).clamp_(min=1)
+        if num_decode_draft_tokens_cpu is not None:
+            drafting.copy_((num_decode_draft_tokens_cpu > 0).int(), non_blocking=True)
+        elif self.num_spec:
+            drafting.zero_()
+        batch = (common.query_start_loc, common.seq_lens, *batch_mix(common))
+        return DeltaNetBatch(pages, PAD_SLOT_ID, accepted, drafting, *batch)
+
+    def build_for_cudagraph_capture(self, common_attn_metadata: Any) -> DeltaNetBatch:
+        return self.build(0, common_attn_metadata)
+
+
+class SM70DeltaNetBackend(GDNAttentionBackend):
+    @staticmethod
+    def get_builder_cls() -> type[SM70DeltaNetBuilder]:
+        return SM70DeltaNetBuilder

@@ -1,0 +1,84 @@
+"""The quantisation config, as vLLM reads it and as its models ask it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from vllm.model_executor.layers.fused_moe import FusedMoE
+from vllm.model_executor.layers.linear import LinearBase
+from vllm.model_executor.layers.quantization.base_config import QuantizationConfig
+from vllm.transformers_utils.config import HFConfigParser
+from vllm.transformers_utils.repo_utils import file_or_path_exists, get_hf_file_to_dict
+
+from vllm_sm70.formats.configs import find_config, parse
+from vllm_sm70.formats.schemes import Quantisation, Scheme
+from vllm_sm70.plugin.layers.experts import SM70Experts
+from vllm_sm70.plugin.layers.linear import SM70TurboMindLinearKernel
+
+
+class SM70ConfigParser(HFConfigParser):
+    """Moves the quantisation config to where vLLM looks, from wherever its publisher put it."""
+
+    def parse(
+        self,
+        model: str | Path,
+        trust_remote_code: bool,
+        revision: str | None = None,
+        code_revision: str | None = None,
+        **options: Any,
+    ) -> tuple[dict[str, Any], Any]:
+        raw, config = super().parse(model, trust_remote_code, revision, code_revision, **options)
+
+        def read_file(name: str) -> Any:
+            exists = file_or_path_exists(model, name, revision)
+            return get_hf_file_to_dict(name, model, revision) if exists else None
+
+        if found := find_config(raw, read_file):
+            raw["quantization_config"] = config.quantization_config = found
+        return raw, config
+
+
+class SM70QuantizationConfig(QuantizationConfig):
+    """Takes every linear layer and every set of experts. Which of them are quantised is for the
+    checkpoint's files to say, so the layers find that out as they load."""
+
+    def __init__(self, quantisation: Quantisation) -> None:
+        super().__init__()
+        self.quantisation = self._in_model_names = quantisation
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> SM70QuantizationConfig:
+        return cls(parse(config))
+
+    def get_name(self) -> str:
+        return self.quantisation.method
+
+    def get_supported_act_dtypes(self) -> list[torch.dtype]:
+        return [torch.float16]
+
+    @classmethod
+    def get_min_capability(cls) -> int:
+        return 70
+
+    @staticmethod
+    def get_config_filenames() -> list[str]:
+        # vLLM comes here only for a --quantization that the checkpoint knows nothing of.
+        return ["quantize_config.json"]
+
+    def apply_vllm_mapper(self, hf_to_vllm_mapper: Any) -> None:
+        self._in_model_names = self._in_model_names.renamed(hf_to_vllm_mapper._map_name)
+
+    def expected_scheme(self, layer_name: str) -> Scheme | None:
+        """What the config alone says of a layer, for when there are no files to ask."""
+        parent, dot, own = layer_name.rpartition(".")
+        first_part = self.packed_modules_mapping.get(own, [own])[0]
+        return self._in_model_names.scheme(parent + dot + first_part)
+
+    def get_quant_method(self, layer: torch.nn.Module, prefix: str) -> Any:
+        if isinstance(layer, LinearBase):
+            return SM70TurboMindLinearKernel()
+        if isinstance(layer, FusedMoE):
+            return SM70Experts(layer.moe_config)
+        return None

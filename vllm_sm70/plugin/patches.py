@@ -1,0 +1,82 @@
+"""Every change that we make to vLLM where it has no registry. tests/plugin/test_patches.py fails
+once stock vLLM no longer needs one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from vllm.config import ModelConfig
+from vllm.engine.arg_utils import EngineArgs
+
+from vllm_sm70.plugin.cards import require_one_kind
+
+
+def around_model_config(
+    before: Callable[[EngineArgs], None], after: Callable[[EngineArgs, ModelConfig], None]
+) -> None:
+    """A platform sees the config only once vLLM's defaults stand in it, and can no longer tell
+    them from the user's own flags."""
+    create = EngineArgs.create_model_config
+
+    def create_model_config(arguments: EngineArgs) -> ModelConfig:
+        before(arguments)
+        model = create(arguments)
+        after(arguments, model)
+        return model
+
+    EngineArgs.create_model_config = create_model_config
+
+
+@cache
+def refuse_mixed_cards() -> None:
+    def check(arguments: EngineArgs) -> None:
+        ranks = arguments.tensor_parallel_size * arguments.pipeline_parallel_size
+        require_one_kind(ranks * arguments.data_parallel_size // arguments.nnodes)
+
+    around_model_config(check, lambda arguments, model: None)
+
+
+def replace_cpu_kernels() -> None:
+    """The CPU worker calls two compiled kernels that the CUDA wheel lacks."""
+    from vllm import _custom_ops
+    from vllm.utils import cpu_triton_utils
+
+    cpu_triton_utils.compute_slot_mapping_kernel.func = _slot_mapping
+    _custom_ops.topk_softmax = topk_softmax
+
+
+def _slot_mapping(
+    tokens: int,
+    most_tokens: int,
+    starts: torch.Tensor,
+    positions: torch.Tensor,
+    pages: torch.Tensor,
+    pages_stride: int,
+    page_slots: int,
+    slots: torch.Tensor,
+    **constants: Any,
+) -> None:
+    requests, at = torch.repeat_interleave(starts.diff().long()), positions[:tokens]
+    slots[:tokens] = pages[requests, at // page_slots].long() * page_slots + at % page_slots
+    slots[tokens:most_tokens] = constants["PAD_ID"]
+
+
+def topk_softmax(
+    weights: torch.Tensor,
+    choices: torch.Tensor,
+    sources: torch.Tensor,
+    logits: torch.Tensor,
+    renormalize: bool = False,
+    bias: torch.Tensor | None = None,
+) -> None:
+    chances = logits.float().softmax(dim=-1)
+    # Of two experts with the same chance, vLLM's kernel takes the first.
+    ranked = (chances if bias is None else chances + bias).argsort(descending=True, stable=True)
+    best = ranked[:, : choices.shape[1]]
+    choices.copy_(best)
+    weights.copy_(chances.gather(1, best))
+    if renormalize:
+        weights /= weights.sum(dim=-1, keepdim=True)
