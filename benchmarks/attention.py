@@ -16,7 +16,7 @@ from build_support.sass import main_loops
 from vllm_sm70.ops.attention import reference
 from vllm_sm70.ops.attention.calls import FORMATS, Attention, CacheWrite
 from vllm_sm70.ops.attention.op import attend, write_cache
-from vllm_sm70.ops.requests import BatchMix
+from vllm_sm70.ops.samples import attention_sample
 from vllm_sm70.tiles import ATTENTION_TILES, V100_SMS, ceil_div
 
 
@@ -55,21 +55,8 @@ PREFILL = [Case(1, 8 << 10, 8 << 10), Case(1, 4 << 10, 68 << 10)]
 
 
 def problem(model: Model, case: Case) -> tuple[CacheWrite, Attention]:
-    random = partial(torch.randn, device=DEVICE, dtype=torch.float16)
-    count, tokens = case.requests * ceil_div(case.length, model.page), case.requests * case.tokens
-    cache = random(count, 2, model.page, model.kv_heads, model.head).to(case.dtype)
-    pages = torch.randperm(count, device=DEVICE).view(case.requests, -1)
-    fresh = torch.arange(case.length - case.tokens, case.length, device=DEVICE)
-    slots = (pages[:, fresh // model.page] * model.page + fresh % model.page).flatten()
-    cached = (cache, *torch.ones(2, 1, device=DEVICE))
-    queries, out = random(2, tokens, model.heads, model.head)
-    starts = torch.arange(0, tokens + 1, case.tokens, dtype=torch.int32, device=DEVICE)
-    lengths = starts.new_full((case.requests,), case.length)
-    options = (model.head**-0.5, 0, *BatchMix.of([case.tokens]))
-    return (
-        CacheWrite._make((*cached, *random(2, tokens, model.kv_heads, model.head), slots)),
-        Attention._make((*cached, queries, out, pages.int(), starts, lengths, *options)),
-    )
+    requests, page_shape = [(case.tokens, case.length)] * case.requests, (model.page, model.kv_heads, model.head)
+    return attention_sample(requests, model.heads, page_shape, case.dtype, DEVICE)
 
 
 def check_results() -> None:

@@ -12,9 +12,9 @@ from benchmarks.report import Report, Row
 from benchmarks.timing import Ceilings, microseconds, require, rotation
 from benchmarks.twin import DEVICE, leaving_out, use_timing_card
 from vllm_sm70.ops.deltanet import reference
-from vllm_sm70.ops.deltanet.calls import HEAD, TAPS, DeltaNet
+from vllm_sm70.ops.deltanet.calls import HEAD, DeltaNet
 from vllm_sm70.ops.deltanet.op import deltanet
-from vllm_sm70.ops.requests import BatchMix
+from vllm_sm70.ops.samples import deltanet_sample
 from vllm_sm70.tiles import DELTANET
 
 KEY_HEADS = 8
@@ -22,20 +22,8 @@ random = partial(torch.randn, device=DEVICE, dtype=torch.float16)
 
 
 def problem(requests: int, tokens: int, group: int, drafting: bool = False) -> DeltaNet:
-    heads, total, width = KEY_HEADS * group, requests * tokens, tokens if drafting else 1
-    channels = (2 * KEY_HEADS + heads) * HEAD
-    count = partial(torch.arange, dtype=torch.int32, device=DEVICE)
-    ones = torch.ones_like(count(requests))
-    parts = random(total, channels + heads * HEAD).split([KEY_HEADS * HEAD] * 2 + [heads * HEAD] * 2, 1)
-    return DeltaNet._make((
-        *(part.unflatten(1, (KEY_HEADS, -1)) for part in parts),
-        *(*random(2, total, KEY_HEADS, group), random(total, heads * HEAD)),
-        *(random(channels, TAPS) / 2, random(heads).float() - 2, random(heads), random(HEAD), 1e-6),
-        random(requests * width, TAPS - 2 + width, channels),
-        random(requests * width, heads, HEAD, HEAD).float() / 10,
-        *(count(requests * width).view(requests, width), -1, ones, ones * drafting),
-        *(count(requests + 1) * tokens, ones * (tokens + 100), *BatchMix.of([tokens])),
-    ))  # fmt: skip
+    drafts = tokens - 1 if drafting else 0
+    return deltanet_sample([(tokens, tokens + 100)] * requests, KEY_HEADS, group, drafts, DEVICE)
 
 
 def one_step(calls: list[DeltaNet]) -> list[DeltaNet]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
 
 import torch
 
@@ -11,9 +12,9 @@ from benchmarks.report import Report, Row
 from benchmarks.timing import Ceilings, microseconds, read_floor, require, rotation
 from benchmarks.twin import DEVICE, use_timing_card
 from vllm_sm70.ops.experts import reference
-from vllm_sm70.ops.experts.calls import Experts, Stack, stack
+from vllm_sm70.ops.experts.calls import Experts, Stack
 from vllm_sm70.ops.experts.op import experts
-from vllm_sm70.ops.gemm.prepare import random_prepared
+from vllm_sm70.ops.samples import random_stack
 
 EXPERTS, TOP, HIDDEN, INNER = 256, 8, 2048, 256
 WEIGHTS = (2 * INNER * HIDDEN, HIDDEN * INNER)
@@ -24,10 +25,8 @@ ROUTINGS = {"uniform": 0.0, "skewed": 1.0}
 
 
 def random_layer() -> tuple[Stack, Stack]:
-    def projection(n: int, k: int) -> Stack:
-        return stack([random_prepared(n, k, 32, 4, DEVICE) for _ in range(EXPERTS)])
-
-    return projection(2 * INNER, HIDDEN), projection(HIDDEN, INNER)
+    stack = partial(random_stack, "Int4", EXPERTS, device=DEVICE)
+    return stack(2 * INNER, HIDDEN), stack(HIDDEN, INNER)
 
 
 def problem(layer: tuple[Stack, Stack], tokens: int, skew: float) -> Experts:

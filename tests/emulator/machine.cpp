@@ -9,6 +9,7 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <numeric>
@@ -52,6 +53,19 @@ std::vector<Span> spans;
 void (*kernel)(const void*);
 const void* arguments;
 std::string failure;
+bool truncates;
+
+// Volta's tensor cores line all terms up with the largest and drop the bits that fall off, and
+// round their sum towards zero.
+float add_as_volta(const float (&terms)[5]) {
+  float largest = 0;
+  for (float term : terms) largest = std::max(largest, std::abs(term));
+  if (largest == 0 || !std::isfinite(largest)) return std::accumulate(terms, terms + 5, 0.f);
+  const double unit = std::ldexp(1.0, std::ilogb(largest) - 23);
+  double sum = 0;
+  for (float term : terms) sum += std::trunc(term / unit) * unit;
+  return std::abs(float(sum)) > std::abs(sum) ? std::nextafter(float(sum), 0.f) : float(sum);
+}
 
 Fiber& current() { return fibers[thread_index.x]; }
 
@@ -156,7 +170,10 @@ void run_mma(void* const lanes[32]) {
     for (int i = 0; i < 8; ++i) {
       const float* row = a[l / 4 % 4][(l & 1) + (i & 2) + l / 16 * 4];
       const float* column = b[l / 4 % 4][(i & 4) + (l & 2) + (i & 1)];
-      for (int k = 0; k < 4; ++k) static_cast<Mma*>(lanes[l])->sums[i] += row[k] * column[k];
+      float terms[5] = {static_cast<Mma*>(lanes[l])->sums[i]};
+      for (int k = 0; k < 4; ++k) terms[1 + k] = row[k] * column[k];
+      static_cast<Mma*>(lanes[l])->sums[i] =
+          truncates ? add_as_volta(terms) : std::accumulate(terms, terms + 5, 0.f);
     }
   }
 }
@@ -182,7 +199,9 @@ void check_access(const void* address, std::size_t bytes, std::size_t alignment)
 // `shape` is the grid, the threads and the shared bytes. `buffers` are pairs of first and end
 // addresses. Returns what went wrong, or an empty string.
 extern "C" const char* emulate(void (*entry)(const void*), const void* args, const unsigned* shape,
-                               const Span* buffers, int buffer_count, unsigned seed) {
+                               const Span* buffers, int buffer_count, unsigned seed,
+                               bool truncating) {
+  truncates = truncating;
   kernel = entry;
   arguments = args;
   shared = shared_bytes;

@@ -5,7 +5,7 @@ import torch
 
 from tests.support.weights import Quantised, relative_error
 from vllm_sm70.ops.experts import reference
-from vllm_sm70.ops.experts.calls import Experts, stack
+from vllm_sm70.ops.experts.calls import Experts
 from vllm_sm70.ops.experts.op import experts_on_card
 from vllm_sm70.ops.gemm.prepare import gated, pair_halves, prepare
 from vllm_sm70.tiles import EXPERT_TILES
@@ -13,6 +13,10 @@ from vllm_sm70.tiles import EXPERT_TILES
 TOLERANCE = 1e-3
 RUNS = pytest.mark.parametrize("run", [experts_on_card, reference.experts])
 BOTH_PATHS = pytest.mark.parametrize("tokens", [3, 17])
+
+
+def stack(experts):
+    return [torch.stack(parts) for parts in zip(*(each[:3] for each in experts), strict=True)]
 
 
 class RandomExperts:

@@ -37,14 +37,14 @@ class Gpu:
 
 
 @cache
-def all_gpus() -> list[Gpu]:
+def _ask_nvml() -> tuple[str | None, list[Gpu]]:
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError:
-        return []
+        return None, []
     try:
         handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        return [
+        return pynvml.nvmlSystemGetDriverVersion(), [
             Gpu(
                 index,
                 pynvml.nvmlDeviceGetUUID(handle),
@@ -56,6 +56,14 @@ def all_gpus() -> list[Gpu]:
         ]
     finally:
         pynvml.nvmlShutdown()
+
+
+def driver_version() -> str | None:
+    return _ask_nvml()[0]
+
+
+def all_gpus() -> list[Gpu]:
+    return _ask_nvml()[1]
 
 
 def visible_gpus() -> list[Gpu]:

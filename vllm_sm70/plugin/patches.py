@@ -3,6 +3,7 @@ once stock vLLM no longer needs one."""
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -30,22 +31,30 @@ def around_model_config(
     EngineArgs.create_model_config = create_model_config
 
 
+def local_ranks(arguments: EngineArgs) -> int:
+    ranks = arguments.tensor_parallel_size * arguments.pipeline_parallel_size
+    return int(ranks * (arguments.data_parallel_size_local or arguments.data_parallel_size) // arguments.nnodes)
+
+
 @cache
 def refuse_mixed_cards() -> None:
-    def check(arguments: EngineArgs) -> None:
-        ranks = arguments.tensor_parallel_size * arguments.pipeline_parallel_size
-        require_one_kind(ranks * arguments.data_parallel_size // arguments.nnodes)
-
-    around_model_config(check, lambda arguments, model: None)
+    around_model_config(lambda arguments: require_one_kind(local_ranks(arguments)), lambda *_: None)
 
 
 def replace_cpu_kernels() -> None:
-    """The CPU worker calls two compiled kernels that the CUDA wheel lacks."""
+    """The CPU worker calls three kernels that the CUDA wheel has only for a GPU."""
     from vllm import _custom_ops
     from vllm.utils import cpu_triton_utils
+    from vllm.v1.worker import mamba_utils
 
     cpu_triton_utils.compute_slot_mapping_kernel.func = _slot_mapping
     _custom_ops.topk_softmax = topk_softmax
+    mamba_utils.batch_memcpy = _copy_states
+
+
+def _copy_states(sources: torch.Tensor, targets: torch.Tensor, sizes: torch.Tensor) -> None:
+    for source, target, size in zip(sources.tolist(), targets.tolist(), sizes.tolist(), strict=True):
+        ctypes.memmove(target, source, size)
 
 
 def _slot_mapping(

@@ -30,6 +30,10 @@ def _version() -> str:
 
 class Sm70:
     @classmethod
+    def check_machine(cls, ranks: int) -> None:
+        """Runs once, before a server with this many ranks on this machine loads anything."""
+
+    @classmethod
     def get_device_capability(cls, device_id: int = 0) -> DeviceCapability:
         return DeviceCapability(7, 0)
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from vllm.model_executor.layers.mamba.gdn_linear_attn import GatedDeltaNetAttention
 from vllm.model_executor.layers.quantization import register_quantization_config
 from vllm.model_executor.model_loader import register_model_loader
 from vllm.transformers_utils.config import register_config_parser
@@ -16,7 +15,6 @@ from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_b
 from vllm_sm70.formats.configs import METHODS
 from vllm_sm70.plugin import defaults, patches, refusals
 from vllm_sm70.plugin.layers.attention import BACKEND
-from vllm_sm70.plugin.layers.deltanet import SM70GatedDeltaNet
 from vllm_sm70.plugin.loading.config import SM70ConfigParser, SM70QuantizationConfig
 from vllm_sm70.plugin.loading.loaders import LOADERS
 
@@ -41,7 +39,6 @@ def register_all() -> None:
         for load_format, loader in LOADERS.items():
             register_model_loader(load_format)(loader)
     register_backend(AttentionBackendEnum.CUSTOM, BACKEND)
-    GatedDeltaNetAttention.register_oot(SM70GatedDeltaNet)
     patches.refuse_mixed_cards()
     patches.around_model_config(refusals.check_flags, refusals.check_model)
     patches.around_model_config(defaults.before_model, defaults.for_model)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,6 +54,7 @@ class Card(ABC):
         self.sm_count = sm_count
         """The SMs that planners should count on."""
         self._functions: dict[str, Function] = {}
+        self._recorded: list[str] | None = None
 
     def function(self, kernel: Kernel) -> Function:
         if kernel.name not in self._functions:
@@ -74,6 +76,17 @@ class Card(ABC):
                 f"but a V100 has {V100_SHARED_BYTES}."
             )
         self._start(function, launch, arguments)
+        if self._recorded is not None:
+            self._recorded.append(launch.kernel.name)
+
+    @contextmanager
+    def recording(self) -> Iterator[list[str]]:
+        """Collects the names of the kernels that are launched meanwhile."""
+        outer, self._recorded = self._recorded, []
+        try:
+            yield self._recorded
+        finally:
+            self._recorded = outer
 
     @abstractmethod
     def _load(self, kernel: Kernel) -> Function: ...

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 
 from vllm_sm70.ops.gemm.prepare import PreparedWeight
+from vllm_sm70.ops.gemm.reference import dequantise
 from vllm_sm70.ops.gemm.run import Weights
 
 MOST_EXPERTS = 512
@@ -32,8 +33,9 @@ class Experts(NamedTuple):
     down: Stack
 
 
-def stack(experts: list[PreparedWeight]) -> Stack:
-    return [torch.stack(parts) for parts in zip(*(each[:3] for each in experts), strict=True)]
+def expert_matrix(tensors: Stack, expert: int) -> torch.Tensor:
+    parts = [tensor[expert] for tensor in tensors]
+    return parts[0] if len(parts) == 1 else dequantise(*parts)
 
 
 def kernel_weights(tensors: Stack, gated: bool) -> Weights:

@@ -4,13 +4,8 @@ from __future__ import annotations
 
 import torch
 
-from vllm_sm70.ops.experts.calls import Experts, Stack
-from vllm_sm70.ops.gemm.reference import LARGEST_HALF, dequantise, linear
-
-
-def _matrix(tensors: Stack, expert: int) -> torch.Tensor:
-    parts = [tensor[expert] for tensor in tensors]
-    return parts[0] if len(parts) == 1 else dequantise(*parts)
+from vllm_sm70.ops.experts.calls import Experts, expert_matrix
+from vllm_sm70.ops.gemm.reference import LARGEST_HALF, linear
 
 
 def experts(call: Experts) -> torch.Tensor:
@@ -20,7 +15,7 @@ def experts(call: Experts) -> torch.Tensor:
     sums = torch.zeros_like(call.x, dtype=torch.float32)
     for expert in chosen[chosen >= 0].unique().tolist():
         tokens, places = (chosen == expert).nonzero(as_tuple=True)
-        hidden = linear(call.x[tokens], _matrix(call.gate_up, expert), None, gated=True)
-        results = linear(hidden, _matrix(call.down, expert), None)
+        hidden = linear(call.x[tokens], expert_matrix(call.gate_up, expert), None, gated=True)
+        results = linear(hidden, expert_matrix(call.down, expert), None)
         sums.index_add_(0, tokens, results * call.weights[tokens, places, None])
     return sums.clamp_(-LARGEST_HALF, LARGEST_HALF).half()

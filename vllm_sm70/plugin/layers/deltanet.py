@@ -14,6 +14,7 @@ from vllm_sm70.ops.deltanet.op import deltanet, workspace
 from vllm_sm70.plugin.layers.deltanet_batch import SM70DeltaNetBackend
 
 
+@GatedDeltaNetAttention.register_oot
 class SM70GatedDeltaNet(GatedDeltaNetAttention):
     def __init__(self, config: Any, vllm_config: Any, *arguments: Any, **options: Any) -> None:
         super().__init__(config, vllm_config, *arguments, **options)

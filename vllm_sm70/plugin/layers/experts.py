@@ -29,7 +29,7 @@ def _require_supported(layer: Any, experts_here: int, hidden: int, inner: int) -
         "experts with biases": moe.has_bias,
         "router weights on the experts' inputs": layer.apply_router_weight_on_input,
         f"a hidden size of {hidden}, which is no multiple of {CHUNK}": hidden % CHUNK,
-        "data parallelism, which would exchange tokens between ranks": layer.dp_size > 1,
+        "data parallelism, which would exchange tokens between ranks": moe.dp_size > 1,
     }
     if fault := next((fault for fault, found in faults.items() if found), None):
         raise Refusal(f"{layer.layer_name} has {fault}. vllm-sm70 cannot serve that.")

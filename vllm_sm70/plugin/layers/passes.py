@@ -11,8 +11,6 @@ from vllm.model_executor.layers.vocab_parallel_embedding import UnquantizedEmbed
 
 from vllm_sm70.ops.gemm.op import fp16_linear
 from vllm_sm70.ops.gemm.prepare import gated, pair_halves
-from vllm_sm70.runtime.cuda import card_for
-from vllm_sm70.tiles import gemm_kernels
 
 
 def fuse_activations(model: Any) -> int:
@@ -56,6 +54,4 @@ def take_fp16_layers(model: Any) -> int:
         if ours and layer.weight.dtype == torch.float16 and layer.weight.dim() == 2:
             layer.quant_method = ours()
             count += 1
-            if layer.weight.is_cuda:
-                card_for(layer.weight.device).load(gemm_kernels("Fp16"))
     return count

@@ -50,10 +50,15 @@ def load_quantised(
 
 class _Finishing(BaseModelLoader):
     def load_model(self, vllm_config: VllmConfig, model_config: ModelConfig, prefix: str = "") -> torch.nn.Module:
+        # This registers our DeltaNet layer. vLLM's starts CUDA on import, so it waits until now.
+        from vllm_sm70.plugin.startup import check_kernels
+
         self.cache_dtype = vllm_config.cache_config.cache_dtype
         model: torch.nn.Module = super().load_model(vllm_config, model_config, prefix)
         fused, plain = fuse_activations(model), take_fp16_layers(model)
         logger.info("vllm-sm70 runs %d fp16 layers, and SiLU inside %d GEMMs.", plain, fused)
+        if (device := next(model.parameters()).device).type == "cuda":
+            check_kernels(model, device)
         return model
 
 
@@ -77,7 +82,8 @@ class SM70ModelLoader(_Finishing, DefaultModelLoader):
 
 class SM70DummyLoader(_Finishing, DummyModelLoader):
     def load_weights(self, model: torch.nn.Module, model_config: ModelConfig) -> None:
-        super().load_weights(model, model_config)
+        if not next(model.parameters()).is_meta:
+            super().load_weights(model, model_config)
         for layer in list(model.modules()):
             method = getattr(layer, "quant_method", None)
             if isinstance(method, SM70TurboMindLinearKernel | SM70Experts):

@@ -1,0 +1,127 @@
+"""What only a GPU shows: real shapes, graphs, streams, memory, the cubin branch and the sanitizers."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from benchmarks.shapes import qwen_27b
+from build_support.sass import run_tool
+from tests.kernels.test_gemm import TOLERANCE, check, tile_name
+from tests.support.weights import Quantised, relative_error
+from tests.support.writers import Compressed
+from vllm_sm70.formats.configs import parse
+from vllm_sm70.formats.stored import read_module
+from vllm_sm70.formats.transcode import InputOrder, transcode
+from vllm_sm70.ops import awq_gemm_sm70, awq_sm70_prepare
+from vllm_sm70.ops.gemm.plan import BatchPlan, DecodePlan, batch_share, decode_warps, plan_prefill
+from vllm_sm70.ops.gemm.prepare import gated, prepare
+from vllm_sm70.runtime import cuda
+from vllm_sm70.tiles import BATCH_TILES, DECODE_TILES, GROUP_SIZES, V100_SMS, gemm_kernels
+
+pytestmark = pytest.mark.gpu
+
+SHAPES = [*qwen_27b(1), *qwen_27b(2), *qwen_27b(4), (96, 5120), (24, 5120), (7168, 5120)]
+
+
+@pytest.mark.parametrize("tile", DECODE_TILES + BATCH_TILES, ids=tile_name)
+def test_every_tile_at_the_27b_shapes(tile, gpu):
+    for index, (n, k) in enumerate(SHAPES):
+        if tile in DECODE_TILES:
+            plan = DecodePlan(tile, decode_warps(tile, n, k, V100_SMS))
+        else:
+            plan = BatchPlan(tile, batch_share(tile, tile.rows, n, k, V100_SMS))
+        check(plan, tile.format, tile.rows, n, k, GROUP_SIZES[index % 3], gpu)
+
+
+def test_prefill_at_the_27b_shapes(gpu):
+    for n, k in SHAPES:
+        check(plan_prefill(n, k), "Int4", 700, n, k, 32, gpu)
+
+
+def random_layer(n, k, device):
+    weight = Quantised.random(n, k, device=device)
+    awq = weight.awq()
+    return awq_sm70_prepare(awq.qweight, awq.scales, awq.qzeros, 32), weight.matrix()
+
+
+def test_graphs_of_each_regime_replay_in_turn(gpu):
+    prepared, matrix = random_layer(1000, 2048, gpu)
+    compiled, captured = torch.compile(awq_gemm_sm70, fullgraph=True, dynamic=True, backend="aot_eager"), []
+    pool = torch.cuda.graph_pool_handle()
+    for m in (600, 40, 4):
+        x, graph = torch.zeros(m, 2048, device=gpu).half(), torch.cuda.CUDAGraph()
+        compiled(x, prepared)
+        with torch.cuda.graph(graph, pool):
+            captured.append((x, graph, compiled(x, prepared)))
+    for x, graph, y in captured * 2:
+        x.normal_()[-1] = torch.nan  # A padding row.
+        graph.replay()
+        assert torch.equal(y[:-1], awq_gemm_sm70(x, prepared)[:-1])
+        assert relative_error(y[:-1], x[:-1].double() @ matrix) < TOLERANCE
+
+
+def test_two_streams_share_no_workspace(gpu):
+    prepared, _ = random_layer(1000, 8192, gpu)
+    inputs = [torch.randn(m, 8192, device=gpu).half() for m in (40, 40, 600, 600)]
+    alone = [awq_gemm_sm70(x, prepared) for x in inputs]
+    streams, results = [torch.cuda.Stream() for _ in inputs], []
+    torch.cuda.synchronize()
+    for x, stream in zip(inputs * 10, streams * 10, strict=True):
+        with torch.cuda.stream(stream):
+            results.append(awq_gemm_sm70(x, prepared))
+    torch.cuda.synchronize()
+    assert all(map(torch.equal, results, alone * 10))
+
+
+def test_preparing_the_largest_layer_needs_under_512_mib(gpu):
+    n, k = qwen_27b(1)[0]
+    tensors = {
+        "weight_packed": torch.ones(n, k // 8, dtype=torch.int32),
+        "weight_scale": torch.ones(n, k // 32, dtype=torch.bfloat16),
+        "weight_zero_point": torch.ones(n // 8, k // 32, dtype=torch.int32),
+    }
+    stored = read_module("layer", tensors, parse(Compressed().config([])))
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    prepared = gated(prepare(transcode(stored, torch.arange(n), 0, InputOrder.of(stored.groups()), gpu)))
+    kept = torch.cuda.memory_allocated() - before
+    assert prepared.gated and kept <= 0.60 * n * k + (3 << 20)  # The allocator rounds up.
+    assert torch.cuda.max_memory_allocated() - before - kept <= 512 << 20
+
+
+def test_the_cubin_branch_of_the_loader(gpu, tmp_path, monkeypatch):
+    card = cuda.CudaCard(0)
+    for kernel in gemm_kernels("Fp16"):
+        ptx, cubin = cuda.IMAGES / f"{kernel.name}.ptx", tmp_path / f"{kernel.name}.cubin"
+        run_tool("ptxas", "-arch=sm_{}{}".format(*card.capability), ptx, "-o", cubin)
+    card.image_suffix = ".cubin"
+    monkeypatch.setattr(cuda, "IMAGES", tmp_path)
+    monkeypatch.setitem(cuda.cards, gpu, card)
+    tile = next(tile for tile in DECODE_TILES if tile.format == "Fp16")
+    check(DecodePlan(tile, 4), "Fp16", 3, 100, 512, 32, gpu)
+
+
+@pytest.mark.parametrize("family", ["gemm", "attention", "deltanet", "experts"])
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_compute_sanitizer_finds_nothing(tool, family, gpu):
+    # These cases cover every kernel. Without torch's pool, each tensor has its own bounds.
+    cases = {
+        "gemm": "edge or slices or silu",
+        "attention": "test_decode or test_prefill or window or cache_write or padding",
+        "deltanet": "not hard",
+        "experts": "each_format or runs_on_both or top_16 or parallel",
+    }[family]
+    sanitizer = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=9", "--kernel-name=regex=^(gemm|experts|attention|deltanet)_"]
+    tests = ["-m", "pytest", "-q", "-m", "gpu", "-k", cases, f"tests/kernels/test_{family}.py"]
+    done = subprocess.run(
+        [*sanitizer, sys.executable, *tests],
+        env={**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
+        capture_output=True,
+        text=True,
+    )
+    print(done.stdout[-200:])
+    assert done.returncode == 0, done.stdout[:3000] + done.stdout[-3000:] + done.stderr[-1000:]
+    assert "SUMMARY: 0 " in done.stdout

@@ -1,0 +1,55 @@
+"""Does what `vllm serve ARGUMENTS` does up to the first use of a card, and reports as JSON."""
+
+import json
+import sys
+from collections import Counter
+
+import torch
+from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.entrypoints.openai.cli_args import make_arg_parser
+from vllm.model_executor.model_loader import get_model
+from vllm.platforms import current_platform
+from vllm.usage.usage_lib import UsageContext
+from vllm.utils import torch_utils
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+from vllm.utils.import_utils import resolve_obj_by_qualname
+
+from vllm_sm70.plugin.cards import visible_gpus
+from vllm_sm70.plugin.dry_run import as_rank
+
+# The stub hides its cards from torch, or Triton would try to start them. This is only a count.
+torch_utils._cuda_device_count_stateless = lambda setting: len(visible_gpus())
+
+arguments = make_arg_parser(FlexibleArgumentParser()).parse_args(["--model", *sys.argv[1:]])
+config = AsyncEngineArgs.from_cli_args(arguments).create_engine_config(UsageContext.OPENAI_API_SERVER)
+resolve_obj_by_qualname(config.parallel_config.worker_cls)
+
+ranks = []
+config.load_config.load_format, config.load_config.device = "dummy", "meta"
+for rank in range(config.parallel_config.tensor_parallel_size):
+    with as_rank(config, rank):
+        model = get_model(vllm_config=config)
+    quantised = [name for name, part in model.named_modules() if getattr(part, "is_quantised", False)]
+    ranks.append(
+        {
+            "quantised": Counter(name.split(".")[-3] for name in quantised),
+            "classes": Counter(type(getattr(m, "impl", m)).__name__ for m in model.modules()),
+            "head": type(model.language_model.lm_head.quant_method).__name__,
+            "gib": sum(parameter.nbytes for parameter in model.parameters()) / 2**30,
+        }
+    )
+
+report = {
+    "platform": type(current_platform).__name__,
+    "compiled": "vllm._C" in sys.modules and sys.modules["vllm._C"].__file__,
+    "cuda_started": torch.cuda.is_initialized(),
+    "dtype": str(config.model_config.dtype),
+    "custom_all_reduce": not config.parallel_config.disable_custom_all_reduce,
+    "fits_context": config.model_config.original_max_model_len == -1,
+    "requests": config.scheduler_config.max_num_seqs,
+    "graphs": config.compilation_config.cudagraph_capture_sizes,
+    "prefix_caching": config.cache_config.enable_prefix_caching,
+    "page": config.cache_config.block_size,
+    "ranks": ranks,
+}
+print(json.dumps(report))

@@ -1,0 +1,92 @@
+"""What an owner really starts: the stock wheel with the switch unset, on a stub driver."""
+
+import json
+
+import pytest
+
+from tests.support.models import write_27b_config
+
+MODE = "from vllm_sm70 import platform; import json; print(json.dumps(platform()))"
+INDICES = "from vllm_sm70.plugin.cards import *; require_one_kind({}); print([g.index for g in visible_gpus()])"
+UUID = "GPU-0{}000000-0000-0000-0000-000000000000"
+
+
+def test_the_headline_command_builds_both_ranks_on_our_kernels(owner, tmp_path):
+    write_27b_config(tmp_path)
+    report = owner("-m", "tests.owner.headline", tmp_path, "--tensor-parallel-size", "2")
+    assert report["platform"] == "VoltaPlatform" and report["compiled"].endswith(".so")
+    assert report["dtype"] == "torch.float16" and report["page"] == 784
+    assert not report["cuda_started"] and not report["custom_all_reduce"]
+    assert report["fits_context"] and report["prefix_caching"]
+    assert max(report["graphs"]) >= report["requests"]
+    assert len(report["ranks"]) == 2
+    for rank in report["ranks"]:
+        assert rank["quantised"] == {
+            **{"gate_up_proj": 64, "down_proj": 64, "in_proj_qkvz": 48, "out_proj": 48},
+            **{"qkv_proj": 16, "o_proj": 16},
+        }
+        assert rank["classes"]["SM70AttentionImpl"] == 16 and rank["classes"]["SM70GatedDeltaNet"] == 48
+        assert "SiluAndMul" not in rank["classes"] and rank["head"] == "SM70Fp16Head"
+        assert 9 < rank["gib"] < 10
+
+
+def test_without_a_v100_vllm_is_left_alone(owner):
+    script = """
+import json, sys
+from vllm.engine.arg_utils import EngineArgs
+from vllm.platforms import current_platform
+from vllm.plugins import load_general_plugins
+load_general_plugins()
+ours = sorted(name for name in sys.modules if name.startswith("vllm_sm70.plugin."))
+print(json.dumps([type(current_platform).__module__, EngineArgs.create_model_config.__module__, ours]))
+"""
+    ours = ["vllm_sm70.plugin.activation", "vllm_sm70.plugin.cards"]
+    assert owner("-c", script, cards="88") == ["vllm.platforms.cuda", "vllm.engine.arg_utils", ours]
+
+
+@pytest.mark.parametrize(
+    ("cards", "visible", "indices", "active"),
+    [
+        ("677", None, [1, 2, 0], True),  # A display card is NVML's first, and CUDA's last.
+        ("677", "1,0", [2, 1], True),
+        ("677", "2", [0], False),
+        ("877", f"{UUID.format(2)},{UUID.format(1)}", [2, 1], True),
+        ("778", None, [2, 0, 1], False),
+        ("77", "", [], False),
+    ],
+)
+def test_the_cards_that_the_ranks_use_decide(owner, cards, visible, indices, active):
+    settings = {"cards": cards} | ({} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
+    assert owner("-c", INDICES.format(1), **settings) == indices
+    assert bool(owner("-c", MODE, **settings)) == active
+
+
+def test_a_mixed_set_is_refused_with_the_line_that_mends_it(owner):
+    # Rank 0 is not on a V100 here, so the plugin is otherwise off.
+    script = "from vllm.engine.arg_utils import EngineArgs; EngineArgs(tensor_parallel_size=2).create_model_config()"
+    output = owner("-c", script, cards="778", fails=True)
+    assert f"export CUDA_VISIBLE_DEVICES={UUID.format(0)},{UUID.format(1)}" in output
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"VLLM_SM70_DEVICE": "gpu"}, "VLLM_SM70_DEVICE='gpu' is not valid"),
+        ({"VLLM_SM70_DEVICE": "ptx", "cards": ""}, "needs an NVIDIA GPU"),
+        ({"VLLM_PLUGINS": "sm70"}, "VLLM_PLUGINS leaves out sm70_platform"),
+        ({"VLLM_PLUGINS": "sm70_platform"}, "VLLM_PLUGINS leaves out sm70,"),
+    ],
+)
+def test_bad_settings(owner, settings, message):
+    output = owner("-c", MODE, fails=True, **settings)
+    assert message in output and "Traceback" not in output
+
+
+def test_an_unsound_machine_is_named_with_its_cures(owner, tmp_path):
+    script = "from vllm_sm70.plugin.machine import *; require_sound_machine()"
+    (tmp_path / "libnccl.so.2").write_text(json.dumps("no code for any GPU"))
+    faults = {"STUB_DRIVER": "590.1", "CC": "none", "PATH": "", "VLLM_NCCL_SO_PATH": str(tmp_path / "libnccl.so.2")}
+    output = owner("-c", script, fails=True, **faults)
+    for cure in ("nvidia-driver-580", "apt install gcc", "nvidia-nccl-cu12==2.27.5"):
+        assert cure in output.splitlines()[-1]
+    assert "torch==" not in output and "vllm==" not in output

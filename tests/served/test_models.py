@@ -1,0 +1,67 @@
+"""`vllm serve` against transformers on the dequantised weights, over HTTP."""
+
+import pytest
+import torch
+
+from tests.support.checkpoints import Checkpoint
+from tests.support.serving import TOLERANCE, serve, worst_distance
+from tests.support.writers import Awq, Compressed, Gptq
+
+TEXT_ONLY = "--language-model-only"
+SPLIT_WORDS = {".*in_proj_[ab]": Compressed()}
+"""At TP=2 a rank has three rows of these, in the middle of a word of zero points."""
+
+CASES = {
+    "hybrid-tp2": ("hybrid", Compressed(), SPLIT_WORDS, 2, [TEXT_ONLY]),
+    "granite": ("granite", Compressed(), {}, 1, []),
+    "qwen3": ("qwen3", Compressed(8, 128, symmetric=True), {"lm_head": Compressed(8, 128, True)}, 1, []),
+    "mistral-awq": ("mistral", Awq(), {}, 1, []),
+    "llama-gptq-tp2": ("llama", Gptq(desc_act=True), {}, 2, []),
+    "qwen3-next": ("qwen3_next", Gptq(group=64), {r".*layers\.1\.mlp": None}, 1, []),
+    "qwen3-moe-tp2": ("qwen3_moe", Awq(), {}, 2, []),
+    "qwen3-moe-experts-split": ("qwen3_moe", Compressed(8), {}, 2, ["--enable-expert-parallel"]),
+    "hybrid-moe-tp2": ("hybrid_moe", Compressed(), {}, 2, [TEXT_ONLY]),
+    "hybrid-moe-experts-split": ("hybrid_moe", Compressed(), {}, 2, [TEXT_ONLY, "--enable-expert-parallel"]),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_logprobs_match_transformers(case, switch, tmp_path):
+    family, writer, special, tp, flags = CASES[case]
+    checkpoint = Checkpoint(tmp_path, family, writer, special)
+    with serve(checkpoint.folder, switch, *flags, tp=tp) as server:
+        assert worst_distance(server, checkpoint) < TOLERANCE
+        assert "Triton kernel" not in server.output()
+
+
+@pytest.mark.served
+def test_pipeline_stages(tmp_path):
+    checkpoint = Checkpoint(tmp_path, "qwen3")
+    with serve(checkpoint.folder, "cpu", "--pipeline-parallel-size=2") as server:
+        assert worst_distance(server, checkpoint) < TOLERANCE
+
+
+@pytest.mark.served
+def test_zero_points_off_by_one_are_noticed(tmp_path):
+    checkpoint = Checkpoint(tmp_path, "granite")
+    with checkpoint.editing_tensors() as tensors:
+        tensors["model.layers.1.mlp.up_proj.weight_zero_point"] += 0x11111111
+    with serve(checkpoint.folder, "cpu") as server:
+        assert worst_distance(server, checkpoint) > 2 * TOLERANCE
+
+
+@pytest.mark.parametrize("dtype", ["fp8", "fp8_e5m2"])
+def test_8_bit_cache_with_the_checkpoints_scales(dtype, switch, tmp_path):
+    checkpoint = Checkpoint(tmp_path, "granite")
+    checkpoint.use_8_bit_cache(torch.float8_e4m3fn if dtype == "fp8" else torch.float8_e5m2)
+    with serve(checkpoint.folder, switch, f"--kv-cache-dtype={dtype}") as server:
+        # Near the middle between two 8-bit values, fp16 and fp32 round a key differently.
+        assert worst_distance(server, checkpoint) < 0.05
+
+
+@pytest.mark.gpu
+def test_other_head_sizes_run_on_triton(gpu, tmp_path):
+    checkpoint = Checkpoint(tmp_path, "phi3")
+    with serve(checkpoint.folder, "ptx") as server:
+        assert worst_distance(server, checkpoint) < TOLERANCE
+        assert server.output().count("Triton kernel: the model has heads of size 96") == 1

@@ -1,0 +1,50 @@
+"""The hybrid with and without prefix caching and drafts. vLLM's CPU runner has no speculation."""
+
+import json
+
+import pytest
+
+from tests.support.checkpoints import Checkpoint
+from tests.support.serving import TOLERANCE, complete, distance, metric, prompt, serve, worst_distance
+from tests.support.writers import Compressed
+
+pytestmark = pytest.mark.gpu
+
+CASES = {
+    "plain": (None, False),
+    "cached": (None, True),
+    "mtp-3": ({"method": "mtp", "num_speculative_tokens": 3}, False),
+    "mtp-7-cached-quantised": ({"method": "mtp", "num_speculative_tokens": 7}, True),
+    "mtp-1-cached": ({"method": "mtp", "num_speculative_tokens": 1}, True),
+    "ngram": ({"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3, "prompt_lookup_min": 1}, False),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_hybrid_stays_exact(case, gpu, tmp_path):
+    speculation, caching = CASES[case]
+    special = {r"mtp\.layers": Compressed()} if "quantised" in case else {}
+    checkpoint = Checkpoint(tmp_path, "hybrid", special=special)
+    with checkpoint.editing_config() as config:
+        config["quantization_config"]["ignore"].remove("mtp.fc")  # It stays plain all the same.
+    flags = ["--language-model-only", f"--{'' if caching else 'no-'}enable-prefix-caching"]
+    if speculation:
+        flags.append(f"--speculative-config={json.dumps(speculation)}")
+    step = 1 + (speculation or {}).get("num_speculative_tokens", 0)
+
+    with serve(checkpoint.folder, "ptx", *flags) as server:
+        assert worst_distance(server, checkpoint) < TOLERANCE
+        # Alone, a prompt or last chunk of one step's length replays the decode graph. The long
+        # answers cross pages, and the last prompt finds the one before it in the cache.
+        for tokens, count in ((prompt(step), 30), (prompt(512 + step), 30), (prompt(150), 300), (prompt(1000), 8), (prompt(1000) + prompt(9), 30)):
+            answer = complete(server, tokens, count)
+            assert distance(checkpoint, tokens, answer) < TOLERANCE, len(tokens)
+        cached = (answer["usage"]["prompt_tokens_details"] or {}).get("cached_tokens", 0)
+        assert (cached > 0) == caching
+        if speculation:
+            (drafts,) = metric(server, "spec_decode_num_drafts_total")
+            accepted = metric(server, "spec_decode_num_accepted_tokens_per_pos_total")
+            print(f"{drafts} drafts, accepted by position: {accepted}")
+            assert drafts > accepted[0], "no draft was rejected whole"
+            assert step == 2 or accepted[0] > accepted[-1], "no draft was accepted in part"
+            assert accepted[-1] > 0, "no draft was accepted whole"

@@ -1,0 +1,54 @@
+"""Lets the served GPU tests run on a host that has vLLM's Python side but none of its compiled
+libraries, such as one whose torch they were not built for.
+
+    python -m tests.support.bare_host SITE     SITE holds an unpacked vLLM wheel without its *.so
+
+Every compiled op exists by name, so that vLLM imports, and fails if it is called. The few that the
+served path does call, all of them real on sm_70, are written in PyTorch here.
+"""
+
+import re
+import sys
+from functools import cache
+from pathlib import Path
+
+import torch
+
+MODULES = ("_C", "_C_stable_libtorch", "_moe_C", "vllm_flash_attn/_vllm_fa2_C")
+
+
+def _penalise(logits, prompt_mask, output_mask, penalties):
+    factors = torch.where(prompt_mask | output_mask, penalties[:, None], 1)
+    logits.mul_(torch.where(logits > 0, 1 / factors, factors))
+
+
+def _topk_softmax(*arguments):
+    from vllm_sm70.plugin.patches import topk_softmax
+
+    topk_softmax(*arguments)
+
+
+WRITTEN = {
+    "_C.weak_ref_tensor": ("(Tensor x) -> Tensor", torch.Tensor.detach),
+    "_C.apply_repetition_penalties_": ("(Tensor(a!) l, Tensor p, Tensor o, Tensor f) -> ()", _penalise),
+    "_moe_C.topk_softmax": ("(Tensor(a!) w, Tensor(b!) c, Tensor s, Tensor l, bool r, Tensor? b) -> ()", _topk_softmax),
+}
+
+
+@cache
+def define_ops(names):
+    for name in names.split():
+        asks = "_support" in name
+        schema, run = WRITTEN.get(name, ("(int x) -> bool", lambda _: False) if asks else ("(Tensor x) -> ()", None))
+        torch.library.define(name.replace(".", "::", 1), schema)
+        if run:
+            torch.library.impl(name.replace(".", "::", 1), "default", run)
+
+
+if __name__ == "__main__":
+    package = Path(sys.argv[1], "vllm")
+    text = "".join(file.read_text() for file in package.rglob("*.py"))
+    names = set(re.findall(r"torch\.ops\.((?:_C|_moe_C)\.\w+)", text))
+    found = " ".join([*sorted(names), "_C.scaled_fp4_quant.out"])
+    for module in MODULES:
+        (package / f"{module}.py").write_text(f"from tests.support.bare_host import define_ops\ndefine_ops({found!r})\n")

@@ -1,0 +1,115 @@
+"""Real servers for the tests, and how their answers are held against transformers'."""
+
+import os
+import random
+import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from importlib.metadata import distribution
+from pathlib import Path
+
+import httpx
+import torch
+
+from vllm_sm70.cli.server import Server, free_port
+
+ROOT = Path(__file__).parents[2]
+TOLERANCE = 0.02
+"""In a log-probability, between fp16 serving and fp32 transformers."""
+
+SMALL = [
+    *("--served-model-name=model", "--max-model-len=2048", "--max-num-seqs=8"),
+    *("--max-num-batched-tokens=512", f"--kv-cache-memory-bytes={256 << 20}"),
+    *("--gpu-memory-utilization=0.04", "--enable-prompt-tokens-details"),
+]
+
+
+def _triton_as_on_a_v100(scratch):
+    """Triton lowers for sm_70, and only its last step targets the card at hand."""
+    ptxas = distribution("triton").locate_file("triton/backends/nvidia/bin/ptxas")
+    card = "sm_{}{}".format(*torch.cuda.get_device_capability())
+    wrapper = scratch / "ptxas"
+    wrapper.write_text(f'#!/bin/bash\nexec "{ptxas}" "${{@/--gpu-name=sm_70/--gpu-name={card}}}"\n')
+    wrapper.chmod(0o755)
+    return {"TRITON_OVERRIDE_ARCH": "sm70", "TRITON_PTXAS_PATH": str(wrapper)}
+
+
+@contextmanager
+def serve(folder, device, *flags, tp=1, defaults=SMALL):
+    """`device` is cpu or ptx. On a GPU all ranks share one card, as if each had its own machine."""
+    scratch = folder.parent
+    environment = {
+        "VLLM_SM70_DEVICE": device,
+        "OMP_NUM_THREADS": "1",
+        "VLLM_SERVER_DEV_MODE": "1",
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
+    }
+    flags, ranks = [*defaults, *flags, f"--tensor-parallel-size={tp}"], [[]]
+    if device == "ptx":
+        environment |= _triton_as_on_a_v100(scratch)
+        environment |= {"VLLM_CACHE_ROOT": str(scratch / "cache"), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+        environment |= {"VLLM_WORKER_MULTIPROC_METHOD": "spawn", "NCCL_NET": "Socket", "NCCL_IB_DISABLE": "1"}
+        if tp > 1:
+            flags += [f"--nnodes={tp}", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+            ranks += [[f"--node-rank={rank}", "--headless"] for rank in range(1, tp)]
+    with ExitStack() as stack:
+        servers = [
+            stack.enter_context(
+                Server(folder, flags + own, {**environment, "NCCL_HOSTID": f"host{rank}"}, scratch / f"rank{rank}.log")
+            )
+            for rank, own in enumerate(ranks)
+        ]
+        servers[0].wait(900)
+        yield servers[0]
+
+
+def post(server, route, **body):
+    response = httpx.post(server.url + route, json=body, timeout=600, trust_env=False)
+    assert response.is_success, response.text + server.output()[-5000:]
+    return response.json()
+
+
+def complete(server, prompt, tokens=12, **options):
+    body = {"temperature": 0, "logprobs": 0, "ignore_eos": True, "return_token_ids": True, **options}
+    return post(server, "/v1/completions", prompt=prompt, max_tokens=tokens, **body)
+
+
+def metric(server, name):
+    """Its values, in the order of their labels."""
+    text = httpx.get(f"{server.url}/metrics", trust_env=False).text
+    return [float(value) for value in re.findall(rf"^vllm:{name}{{.*}} (\S+)$", text, re.MULTILINE)]
+
+
+def prompt(length, seed=0):
+    return random.Random(f"{length} {seed}").choices(range(256), k=length)
+
+
+def distance(checkpoint, tokens, answer, greedy=True):
+    """The largest error in the log-probability of a token, or by which a greedy one was not best."""
+    choice = answer["choices"][0]
+    new, served = torch.tensor(choice["token_ids"]), torch.tensor(choice["logprobs"]["token_logprobs"])
+    wanted = checkpoint.logprobs(tokens + new.tolist())[len(tokens) - 1 : -1]
+    errors = [(wanted.gather(1, new[:, None])[:, 0] - served).abs()]
+    if greedy:
+        errors.append((wanted.amax(1) - served).abs())
+    return torch.cat(errors).max().item()
+
+
+def worst_distance(server, checkpoint, lengths=(1, 2, 4, 9, 23, 177, 1100)):
+    """Prompts of one token to several pages and chunks, all at once and then a few alone.
+
+    The requests end at different times, so the batch shrinks through sizes that graphs must pad,
+    and one of them samples.
+    """
+
+    def ask(index):
+        tokens, greedy = prompt(lengths[index % len(lengths)], index), index != 2
+        options = {} if greedy else {"temperature": 1, "top_p": 0.9, "seed": 1}
+        return tokens, complete(server, tokens, 24 - 2 * index, **options), greedy
+
+    with ThreadPoolExecutor(len(lengths)) as pool:
+        answers = list(pool.map(ask, range(len(lengths))))
+    answers += [ask(index) for index in range(len(lengths), len(lengths) + 3)]
+    worst = torch.tensor([distance(checkpoint, *answer) for answer in answers]).max().item()
+    print(f"largest distance from transformers: {worst:.4f}")
+    return worst

@@ -1,0 +1,42 @@
+"""What tests put inside vLLM's worker processes."""
+
+import torch
+
+from vllm_sm70.runtime import cuda
+
+
+class Inspector:
+    """A worker extension, called through /collective_rpc."""
+
+    def what_runs_the_head(self):
+        model, device = self.get_model(), self.model_runner.device
+        hidden = torch.ones(1, model.config.text_config.hidden_size, dtype=torch.float16, device=device)
+        if device.type == "cuda":
+            with cuda.card_for(device).recording() as launched:
+                model.compute_logits(hidden)
+            return " ".join(launched)
+        with torch.profiler.profile() as profile:
+            model.compute_logits(hidden)
+        return " ".join(event.name for event in profile.events() if event.name.startswith("sm70::"))
+
+    def overflow(self, state):
+        """Makes the last norm overflow, or mends it again."""
+        weight = self.get_model().language_model.model.norm.weight.data
+        if state == "on":
+            self.sound_weight = weight.clone()
+        weight.copy_(self.sound_weight if state == "off" else torch.full_like(weight, 65504))
+
+
+class EmulatedGemm:
+    """A worker extension that sends the CPU's quantised layers to the emulated .cu kernels."""
+
+    def emulate(self):
+        from tests.emulator import Emulator
+        from vllm_sm70.ops.gemm.op import quantised_on_card
+
+        self.emulator = cuda.cards[torch.device("cpu")] = Emulator(sm_count=4)
+        self.library = torch.library.Library("sm70", "IMPL")
+        self.library.impl("quantised_linear", quantised_on_card, "CPU", allow_override=True)
+
+    def emulated_launches(self):
+        return str(self.emulator.seed)

@@ -1,0 +1,43 @@
+"""Builds one rank's model in this process, with no other rank and no communication."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from vllm.config import VllmConfig, set_current_vllm_config
+from vllm.distributed import parallel_state
+from vllm.platforms import current_platform
+
+
+def _group(rank: int = 0, size: int = 1) -> SimpleNamespace:
+    return SimpleNamespace(
+        rank=rank,
+        rank_in_group=rank,
+        local_rank=rank,
+        world_size=size,
+        is_first_rank=rank == 0,
+        is_last_rank=rank == size - 1,
+        device_group=SimpleNamespace(rank=lambda: rank, size=lambda: size),
+    )
+
+
+@contextmanager
+def as_rank(config: VllmConfig, rank: int, stage: int = 0) -> Iterator[None]:
+    parallel = config.parallel_config
+    tensor = _group(rank, parallel.tensor_parallel_size)
+    alone = dict.fromkeys(("_DP", "_PCP", "_DCP"), _group())
+    pipeline = _group(stage, parallel.pipeline_parallel_size)
+    device = config.load_config.device or config.device_config.device
+    with (
+        patch.multiple(parallel_state, _TP=tensor, _EP=tensor, _PP=pipeline, **alone),
+        patch.object(current_platform, "current_device", lambda: device, create=True),
+        set_current_vllm_config(config),
+    ):
+        try:
+            yield
+        finally:
+            # Layers register here by name, which would clash with the next rank's.
+            config.compilation_config.static_forward_context.clear()
