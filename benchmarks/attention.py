@@ -39,7 +39,8 @@ class Case:
     dtype: torch.dtype = torch.float16
 
     def __str__(self) -> str:
-        return f"{self.requests} x {self.tokens} on {self.length >> 10}K, {FORMATS[self.dtype].lower()}"
+        cache = FORMATS[self.dtype].lower()
+        return f"{self.requests} x {self.tokens} on {self.length >> 10}K, {cache}"
 
     def cache_bytes(self, model: Model) -> int:
         return self.requests * self.length * 2 * model.kv_heads * model.head * self.dtype.itemsize
@@ -55,7 +56,10 @@ PREFILL = [Case(1, 8 << 10, 8 << 10), Case(1, 4 << 10, 68 << 10)]
 
 
 def problem(model: Model, case: Case) -> tuple[CacheWrite, Attention]:
-    requests, page_shape = [(case.tokens, case.length)] * case.requests, (model.page, model.kv_heads, model.head)
+    requests, page_shape = (
+        [(case.tokens, case.length)] * case.requests,
+        (model.page, model.kv_heads, model.head),
+    )
     return attention_sample(requests, model.heads, page_shape, case.dtype, DEVICE)
 
 
@@ -107,7 +111,11 @@ def v100_estimate(model: Model, case: Case) -> float:
     tile, size = ATTENTION_TILES[FORMATS[case.dtype], model.head], case.cache_bytes(model)
     decodes = case in DECODE
     height = 8 if decodes else tile.prefill_rows
-    blocks = case.requests * model.kv_heads * ceil_div(case.tokens * model.heads // model.kv_heads, height)
+    blocks = (
+        case.requests
+        * model.kv_heads
+        * ceil_div(case.tokens * model.heads // model.kv_heads, height)
+    )
     keys = case.length - case.tokens / 2
     code = [step for loop in main_loops(tile.decode if decodes else tile.prefill) for step in loop]
     passes = blocks * keys * height * model.head * 4 / 512 / estimate.by_pipe(code)["tensor"]
@@ -121,7 +129,9 @@ def measure(cases: list[Case], ceilings: Ceilings) -> Iterator[Row]:
     for model in MODELS:
         for case in cases:
             size = case.cache_bytes(model)
-            problems = [problem(model, case) for _ in range(rotation(size) if case in DECODE else 2)]
+            problems = [
+                problem(model, case) for _ in range(rotation(size) if case in DECODE else 2)
+            ]
             time = microseconds(run_ours, problems)
             flops = 4 * model.heads * model.head * case.tokens * (case.length - case.tokens / 2)
             share: Row = {"% of read bandwidth": 0.1 * size / time / ceilings.read_gb_s}

@@ -45,10 +45,15 @@ def check_results() -> None:
 
 def time_fla_prefill(call: DeltaNet) -> float:
     from vllm.model_executor.layers.fla.ops import chunk_gated_delta_rule
+    from vllm.triton_utils.allocation import set_triton_allocator
 
+    set_triton_allocator(DEVICE)
     tokens, heads = len(call.out), len(call.a_log)
     q, k = random(2, 1, tokens, KEY_HEADS, HEAD)
-    gates = {"g": -random(1, tokens, heads).float().abs(), "beta": random(1, tokens, heads).sigmoid()}
+    gates = {
+        "g": -random(1, tokens, heads).float().abs(),
+        "beta": random(1, tokens, heads).sigmoid(),
+    }
     run = partial(
         chunk_gated_delta_rule,
         q,

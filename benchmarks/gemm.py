@@ -114,7 +114,12 @@ def formats() -> Iterator[Row]:
     shapes, rows = LAYERS[HEADLINE], (1, 8, 16, 64, 256)
     for bits, group in [(4, group) for group in GROUP_SIZES] + [(8, 32)]:
         times = {f"M={m}": time for m, time in ours(shapes, rows, group, bits).items()}
-        yield {"bits": bits, "group": group, "read floor": floor(shapes, bits / 8 + 3 / group), **times}
+        yield {
+            "bits": bits,
+            "group": group,
+            "read floor": floor(shapes, bits / 8 + 3 / group),
+            **times,
+        }
 
 
 def streaming(ceilings: Ceilings) -> Iterator[Row]:
@@ -122,7 +127,9 @@ def streaming(ceilings: Ceilings) -> Iterator[Row]:
     for n, k in LAYERS[HEADLINE]:
         matrix = activations(plan_prefill(n, k).columns, k)
         weights = [Weights.quantised(prepared) for prepared in rotated_weights(n, k)]
-        time += microseconds(partial(expand, card_for(DEVICE), first_column=0, matrix=matrix), weights)
+        time += microseconds(
+            partial(expand, card_for(DEVICE), first_column=0, matrix=matrix), weights
+        )
         moved += matrix.numel() * (2 + 19 / 32)
     yield {"what": "expanding, of copy", "%": 0.1 * moved / time / ceilings.copy_gb_s}
     heads = [activations(*LM_HEAD) for _ in range(2)]
@@ -137,7 +144,9 @@ def chart(report: Report) -> None:
     axes = figure.subplots()
     table = report.tables[f"{HEADLINE}, µs"]
     for name in ("ours", "read floor", "cuBLAS fp16", "torch int4pack"):
-        axes.loglog(ROWS, [row[name] for row in table], "--" if "floor" in name else "o-", label=name)
+        axes.loglog(
+            ROWS, [row[name] for row in table], "--" if "floor" in name else "o-", label=name
+        )
     axes.set_xticks(ROWS, map(str, ROWS))
     axes.set(xlabel="rows (M)", ylabel="µs, four layers", title=f"{HEADLINE}: {report.subject}")
     axes.legend()

@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from typing import TypeVar
 
 import torch
@@ -49,7 +50,7 @@ def microseconds(run: Callable[[Input], object], inputs: Sequence[Input]) -> flo
             graph.replay()
             event.record()
     torch.cuda.synchronize()
-    times = [start.elapsed_time(end) for start, end in zip(events, events[1:], strict=False)]
+    times = [start.elapsed_time(end) for start, end in pairwise(events)]
     return 1e3 * float(statistics.median(times)) / len(inputs)
 
 
@@ -89,7 +90,9 @@ class Ceilings:
         flops = blocks * MULTIPLY.threads // 32 * rounds * 8 * 2048
         multiplying = microseconds(lambda _: card.launch(launch, operands, rounds, target), [0, 1])
         copying = microseconds(lambda _: torch.neg(source, out=target), [0, 1])
-        return Ceilings(size / read_floor(size) / 1e3, 2 * size / copying / 1e3, flops / multiplying / 1e6)
+        return Ceilings(
+            size / read_floor(size) / 1e3, 2 * size / copying / 1e3, flops / multiplying / 1e6
+        )
 
 
 def require(what: str, result: torch.Tensor, expected: torch.Tensor, tolerance: float) -> None:

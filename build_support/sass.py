@@ -17,7 +17,9 @@ def run_tool(name: str, *arguments: object) -> str:
     tools = distribution("triton").locate_file("triton/backends/nvidia/bin")
     # cuobjdump looks for nvdisasm on the PATH.
     command = [name, *map(str, arguments)]
-    return subprocess.check_output(command, text=True, env={"PATH": f"{tools}:{os.environ['PATH']}"})
+    return subprocess.check_output(
+        command, text=True, env={"PATH": f"{tools}:{os.environ['PATH']}"}
+    )
 
 
 @cache

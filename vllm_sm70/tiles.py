@@ -170,10 +170,10 @@ DECODE_TILES = (
 BATCH_TILES = (
     BatchTile("Int4", rows=24, columns=128, depth=4),
     BatchTile("Int4", rows=32, columns=128, depth=4),
+    BatchTile("Int4", rows=32, columns=64, depth=8),
     BatchTile("Int4", rows=48, columns=128, depth=4),
     BatchTile("Int4", rows=64, columns=128, depth=4),
     BatchTile("Int4", rows=64, columns=256, depth=2),
-    *(BatchTile("Int4", r, c, d, entry=e) for e in ("batchb", "batchc") for r, c, d in ((24,128,4), (32, 128, 4), (48,128,4), (64, 128, 4), (64, 256, 2)) if r < 64 or e == "batchb"),  # TMP
     BatchTile("Int8", rows=32, columns=128, depth=4),
     BatchTile("Int8", rows=64, columns=256, depth=2),
 )
@@ -275,7 +275,6 @@ KERNELS = {
         *map(expert_kernels, EXPERT_TILES),
         *map(attention_kernels, ATTENTION_TILES.values()),
         DELTANET.values(),
-        [BatchTile("Int4", 64, 256, 1, 2, e).kernel for e in ("groupedb",)],  # TMP
     )
     for kernel in family
 }

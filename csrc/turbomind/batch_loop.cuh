@@ -34,6 +34,7 @@ struct BatchLoop {
   static_assert(kRows % 8 == 0 && kColumns % kWarpColumns == 0);
 
   using Sums = Floats<8>[kRowSets][kColumnSets];
+  using Operands = Vector<Half8, kColumnSets>;
   // Padded, so that the rows of one read fall in different banks.
   using RowBuffer = Half8[kRows][kRowOctets + 1];
 
@@ -60,6 +61,10 @@ struct BatchLoop {
       UNROLL for (int set = 0; set < kColumnSets; ++set) {
         format.fetch_if(wanted && column + 4 * set < weights.columns, packed[set], 4 * set);
       }
+    }
+
+    DEVICE Operands unpack(int octet) const {
+      return {Format::unpack(packed[0], octet), Format::unpack(packed[1], octet)};
     }
   };
 
@@ -91,48 +96,36 @@ struct BatchLoop {
     }
   };
 
-  // A step multiplies eight rows by eight k values.
-  static constexpr int kSteps = kOctets * kRowSets;
-  static constexpr int kStepsAhead = 2;
-
-  static DEVICE Half8 operand(const RowBuffer& buffer, int step) {
-    return buffer[step % kRowSets * 8 + Lane().line()][team() * kOctets + step / kRowSets];
+  static DEVICE void multiply_octet(Sums& sums, const RowBuffer& buffer, int octet,
+                                    const Operands& b) {
+    UNROLL for (int rows = 0; rows < kRowSets; ++rows) {
+      const Half8 a = buffer[8 * rows + Lane().line()][team() * kOctets + octet];
+      UNROLL for (int i = 0; i < 2 * kColumnSets; ++i) {
+        const int half = i / kColumnSets, set = i % kColumnSets;
+        mma(sums[rows][set], half_of(a, half), half_of(b[set], half));
+      }
+    }
   }
 
-  // The warps of a scheduler leave each barrier together, so whatever follows it keeps the tensor
-  // cores idle. All other work therefore stands among the steps, and the barrier comes early enough
-  // for the next stage's first operands to be read under this stage's last steps.
+  // Volta has no asynchronous copy, so the next stage waits in registers while the tensor cores work
+  // on this one. Its loads stand before the barrier, which the assembler cannot sink them past.
   static DEVICE void multiply(Sums& sums, Rows& rows, const Weights& weights, const Tile& tile) {
-    RowBuffer* buffers = shared_memory<RowBuffer>();
-    const int begin = tile.begin, end = tile.end, chunks_left = weights.chunks - (end - 1) * kDepth;
+    const int last = tile.end - 1, chunks_left = weights.chunks - last * kDepth;
     Columns next;
-    next.fetch_if(team() < chunks_left, weights, tile, end - 1);
-    rows.fetch_if(int(threadIdx.x / kOctets % kDepth) < chunks_left, end - 1);
-    rows.share(buffers[(end - 1) & 1]);
-    rows.fetch_if(end - 2 >= begin, end - 2);
-    sync_block();
-    Half8 a[kStepsAhead], b[kColumnSets];
-    UNROLL for (int i = 0; i < kStepsAhead; ++i) a[i] = operand(buffers[(end - 1) & 1], i);
-
-    NO_UNROLL for (int stage = end - 1; stage >= begin; --stage) {
+    next.fetch_if(team() < chunks_left, weights, tile, last);
+    rows.fetch_if(int(threadIdx.x / kOctets % kDepth) < chunks_left, last);
+    // Two stages a pass spare the copies from `next` to `current`.
+    _Pragma("unroll 2") for (int stage = last; stage >= tile.begin; --stage) {
+      RowBuffer& buffer = shared_memory<RowBuffer>()[stage & 1];
       const Columns current = next;
-      UNROLL for (int step = 0; step < kSteps; ++step) {
-        UNROLL for (int set = 0; set < kColumnSets; ++set) {
-          if (step % kRowSets == 0) b[set] = Format::unpack(current.packed[set], step / kRowSets);
-        }
-        const Half8 now = a[step % kStepsAhead];
-        const int ahead = step + kStepsAhead;
-        if (ahead == kSteps) sync_block();
-        a[step % kStepsAhead] = operand(buffers[(stage + ahead / kSteps) & 1], ahead % kSteps);
-        UNROLL for (int i = 0; i < 2 * kColumnSets; ++i) {
-          const int half = i / kColumnSets, set = i % kColumnSets;
-          mma(sums[step % kRowSets][set], half_of(now, half), half_of(b[set], half));
-        }
-        if (step == 0) {
-          next.fetch_if(stage - 1 >= begin, weights, tile, stage - 1);
-          rows.share(buffers[(stage + 1) & 1]);
-          rows.fetch_if(stage - 2 >= begin, stage - 2);
-        }
+      Operands b = current.unpack(0);
+      rows.share(buffer);
+      next.fetch_if(stage > tile.begin, weights, tile, stage - 1);
+      rows.fetch_if(stage > tile.begin, stage - 1);
+      sync_block();
+      UNROLL for (int octet = 0; octet < kOctets; ++octet) {
+        if (octet > 0) b = current.unpack(octet);
+        multiply_octet(sums, buffer, octet, b);
       }
     }
   }

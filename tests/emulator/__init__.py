@@ -37,7 +37,9 @@ extern "C" void entry(const void* args) {{ {name}(*static_cast<const Entry::Args
 
 
 def _library(source, flags):
-    key = hashlib.sha256(repr((source, FLAGS, flags, sources_digest(*INCLUDE))).encode()).hexdigest()
+    key = hashlib.sha256(
+        repr((source, FLAGS, flags, sources_digest(*INCLUDE))).encode()
+    ).hexdigest()
     path = ROOT / "build" / "emulator" / f"{key[:24]}.so"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)

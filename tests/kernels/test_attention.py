@@ -108,7 +108,15 @@ def test_cache_write_rounds_every_fp16_value_as_torch_does(dtype, device):
     results = []
     for write in (write_cache_on_card, reference.write_cache):
         cache = torch.ones(10, 2, 16, 2, 128, device=device).to(dtype)
-        write(CacheWrite(cache, *(scales.clamp(min=1) if dtype.itemsize == 2 else scales), keys, values, slots))
+        write(
+            CacheWrite(
+                cache,
+                *(scales.clamp(min=1) if dtype.itemsize == 2 else scales),
+                keys,
+                values,
+                slots,
+            )
+        )
         results.append(cache.view(torch.uint8))
     assert torch.equal(*results)
 

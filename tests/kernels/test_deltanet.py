@@ -60,7 +60,9 @@ def hard_case(kind, layer, count):
     return tokens
 
 
-@pytest.mark.parametrize("kind", ["decays near 0", "decays near 1", "decays of both kinds", "repeated keys"])
+@pytest.mark.parametrize(
+    "kind", ["decays near 0", "decays near 1", "decays of both kinds", "repeated keys"]
+)
 def test_hard_inputs(kind, device):
     layer = RandomLayer(device)
     tokens = hard_case(kind, layer, 8192 if device.type == "cuda" else 512)

@@ -72,7 +72,9 @@ def test_each_format_on_both_sides_of_each_regime(format, tokens, run, device):
 def test_runs_on_both_sides_of_each_tile_height(format, device):
     counts = torch.tensor([0, 1, 16, 17, 32, 33, 0, 48, 49, 64, 65, 129, 0])
     choices = torch.repeat_interleave(counts)
-    RandomExperts(device, len(counts), 32, format=format).check(choices[torch.randperm(len(choices)), None])
+    RandomExperts(device, len(counts), 32, format=format).check(
+        choices[torch.randperm(len(choices)), None]
+    )
 
 
 @BOTH_PATHS

@@ -1,4 +1,4 @@
-"""What only a GPU shows: real shapes, graphs, streams, memory, the cubin branch and the sanitizers."""
+"""What only a GPU shows: real shapes, graphs, streams, memory, cubins and the sanitizers."""
 
 import os
 import subprocess
@@ -49,7 +49,10 @@ def random_layer(n, k, device):
 
 def test_graphs_of_each_regime_replay_in_turn(gpu):
     prepared, matrix = random_layer(1000, 2048, gpu)
-    compiled, captured = torch.compile(awq_gemm_sm70, fullgraph=True, dynamic=True, backend="aot_eager"), []
+    compiled, captured = (
+        torch.compile(awq_gemm_sm70, fullgraph=True, dynamic=True, backend="aot_eager"),
+        [],
+    )
     pool = torch.cuda.graph_pool_handle()
     for m in (600, 40, 4):
         x, graph = torch.zeros(m, 2048, device=gpu).half(), torch.cuda.CUDAGraph()
@@ -86,7 +89,9 @@ def test_preparing_the_largest_layer_needs_under_512_mib(gpu):
     stored = read_module("layer", tensors, parse(Compressed().config([])))
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    prepared = gated(prepare(transcode(stored, torch.arange(n), 0, InputOrder.of(stored.groups()), gpu)))
+    prepared = gated(
+        prepare(transcode(stored, torch.arange(n), 0, InputOrder.of(stored.groups()), gpu))
+    )
     kept = torch.cuda.memory_allocated() - before
     assert prepared.gated and kept <= 0.60 * n * k + (3 << 20)  # The allocator rounds up.
     assert torch.cuda.max_memory_allocated() - before - kept <= 512 << 20
@@ -114,7 +119,14 @@ def test_compute_sanitizer_finds_nothing(tool, family, gpu):
         "deltanet": "not hard",
         "experts": "each_format or runs_on_both or top_16 or parallel",
     }[family]
-    sanitizer = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=9", "--kernel-name=regex=^(gemm|experts|attention|deltanet)_"]
+    # cuda-bindings asks the driver for functions that it may lack, which counts as an API error.
+    sanitizer = [
+        "compute-sanitizer",
+        f"--tool={tool}",
+        "--error-exitcode=9",
+        "--report-api-errors=no",
+        "--kernel-name=regex=^(gemm|experts|attention|deltanet)_",
+    ]
     tests = ["-m", "pytest", "-q", "-m", "gpu", "-k", cases, f"tests/kernels/test_{family}.py"]
     done = subprocess.run(
         [*sanitizer, sys.executable, *tests],

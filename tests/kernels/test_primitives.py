@@ -23,7 +23,9 @@ def test_the_emulator_agrees_with_the_real_instructions(whole_numbers, emulator,
     emulator.launch(Launch(PROBE, (1, 1, 1), 32), *on_host)
     ExtraCard(0).launch(Launch(PROBE, (1, 1, 1), 32), *on_card)
     assert torch.equal(on_card[3].cpu(), on_host[3])
-    torch.testing.assert_close(on_card[2].cpu(), on_host[2], rtol=0, atol=0 if whole_numbers else 2e-4)
+    torch.testing.assert_close(
+        on_card[2].cpu(), on_host[2], rtol=0, atol=0 if whole_numbers else 2e-4
+    )
 
 
 def rotated(emulator, fault, shared_bytes=256):
@@ -38,7 +40,8 @@ def test_a_missing_barrier_changes_the_result(emulator):
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"), [(2, "diverged"), (3, "out-of-bounds"), (4, "out-of-bounds"), (5, "misaligned")]
+    ("fault", "message"),
+    [(2, "diverged"), (3, "out-of-bounds"), (4, "out-of-bounds"), (5, "misaligned")],
 )
 def test_other_mistakes_stop_the_launch(fault, message, emulator):
     with pytest.raises(KernelError, match=message):

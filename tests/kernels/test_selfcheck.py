@@ -25,7 +25,11 @@ CHECKS = {
     **{f"gemm-{f}": (selfcheck.check_gemm, (f,), gemm_kernels(f)) for f in EXPERT_TILES},
     **{f"experts-{f}": (selfcheck.check_experts, (f,), expert_kernels(f)) for f in EXPERT_TILES},
     **{
-        f"attention-{f}-{head}": (selfcheck.check_attention, (dtype, head), attention_kernels(ATTENTION_TILES[f, head]))
+        f"attention-{f}-{head}": (
+            selfcheck.check_attention,
+            (dtype, head),
+            attention_kernels(ATTENTION_TILES[f, head]),
+        )
         for (dtype, f), head in zip(FORMATS.items(), (256, 128, 64), strict=True)
     },
     "deltanet": (selfcheck.check_deltanet, (), DELTANET.values()),
@@ -38,7 +42,9 @@ def test_every_kernel_runs_and_passes_with_a_truncating_adder(name, device, monk
     card, started = cuda.card_for(device), set()
     monkeypatch.setattr(card, "truncates", True, raising=False)
     launch = card.launch
-    monkeypatch.setattr(card, "launch", lambda plan, *rest: started.add(plan.kernel) or launch(plan, *rest))
+    monkeypatch.setattr(
+        card, "launch", lambda plan, *rest: started.add(plan.kernel) or launch(plan, *rest)
+    )
     check(*arguments, device)
     assert started == set(kernels)
 

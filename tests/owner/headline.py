@@ -21,7 +21,9 @@ from vllm_sm70.plugin.dry_run import as_rank
 torch_utils._cuda_device_count_stateless = lambda setting: len(visible_gpus())
 
 arguments = make_arg_parser(FlexibleArgumentParser()).parse_args(["--model", *sys.argv[1:]])
-config = AsyncEngineArgs.from_cli_args(arguments).create_engine_config(UsageContext.OPENAI_API_SERVER)
+config = AsyncEngineArgs.from_cli_args(arguments).create_engine_config(
+    UsageContext.OPENAI_API_SERVER
+)
 resolve_obj_by_qualname(config.parallel_config.worker_cls)
 
 ranks = []
@@ -29,7 +31,9 @@ config.load_config.load_format, config.load_config.device = "dummy", "meta"
 for rank in range(config.parallel_config.tensor_parallel_size):
     with as_rank(config, rank):
         model = get_model(vllm_config=config)
-    quantised = [name for name, part in model.named_modules() if getattr(part, "is_quantised", False)]
+    quantised = [
+        name for name, part in model.named_modules() if getattr(part, "is_quantised", False)
+    ]
     ranks.append(
         {
             "quantised": Counter(name.split(".")[-3] for name in quantised),

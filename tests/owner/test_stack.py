@@ -7,7 +7,7 @@ import pytest
 from tests.support.models import write_27b_config
 
 MODE = "from vllm_sm70 import platform; import json; print(json.dumps(platform()))"
-INDICES = "from vllm_sm70.plugin.cards import *; require_one_kind({}); print([g.index for g in visible_gpus()])"
+INDICES = "from vllm_sm70.plugin.cards import *; print([gpu.index for gpu in visible_gpus()])"
 UUID = "GPU-0{}000000-0000-0000-0000-000000000000"
 
 
@@ -25,7 +25,10 @@ def test_the_headline_command_builds_both_ranks_on_our_kernels(owner, tmp_path):
             **{"gate_up_proj": 64, "down_proj": 64, "in_proj_qkvz": 48, "out_proj": 48},
             **{"qkv_proj": 16, "o_proj": 16},
         }
-        assert rank["classes"]["SM70AttentionImpl"] == 16 and rank["classes"]["SM70GatedDeltaNet"] == 48
+        assert (
+            rank["classes"]["SM70AttentionImpl"] == 16
+            and rank["classes"]["SM70GatedDeltaNet"] == 48
+        )
         assert "SiluAndMul" not in rank["classes"] and rank["head"] == "SM70Fp16Head"
         assert 9 < rank["gib"] < 10
 
@@ -38,7 +41,8 @@ from vllm.platforms import current_platform
 from vllm.plugins import load_general_plugins
 load_general_plugins()
 ours = sorted(name for name in sys.modules if name.startswith("vllm_sm70.plugin."))
-print(json.dumps([type(current_platform).__module__, EngineArgs.create_model_config.__module__, ours]))
+modules = [type(current_platform).__module__, EngineArgs.create_model_config.__module__]
+print(json.dumps([*modules, ours]))
 """
     ours = ["vllm_sm70.plugin.activation", "vllm_sm70.plugin.cards"]
     assert owner("-c", script, cards="88") == ["vllm.platforms.cuda", "vllm.engine.arg_utils", ours]
@@ -57,13 +61,13 @@ print(json.dumps([type(current_platform).__module__, EngineArgs.create_model_con
 )
 def test_the_cards_that_the_ranks_use_decide(owner, cards, visible, indices, active):
     settings = {"cards": cards} | ({} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
-    assert owner("-c", INDICES.format(1), **settings) == indices
+    assert owner("-c", INDICES, **settings) == indices
     assert bool(owner("-c", MODE, **settings)) == active
 
 
 def test_a_mixed_set_is_refused_with_the_line_that_mends_it(owner):
     # Rank 0 is not on a V100 here, so the plugin is otherwise off.
-    script = "from vllm.engine.arg_utils import EngineArgs; EngineArgs(tensor_parallel_size=2).create_model_config()"
+    script = "from vllm import EngineArgs; EngineArgs(tensor_parallel_size=2).create_model_config()"
     output = owner("-c", script, cards="778", fails=True)
     assert f"export CUDA_VISIBLE_DEVICES={UUID.format(0)},{UUID.format(1)}" in output
 
@@ -85,7 +89,12 @@ def test_bad_settings(owner, settings, message):
 def test_an_unsound_machine_is_named_with_its_cures(owner, tmp_path):
     script = "from vllm_sm70.plugin.machine import *; require_sound_machine()"
     (tmp_path / "libnccl.so.2").write_text(json.dumps("no code for any GPU"))
-    faults = {"STUB_DRIVER": "590.1", "CC": "none", "PATH": "", "VLLM_NCCL_SO_PATH": str(tmp_path / "libnccl.so.2")}
+    faults = {
+        "STUB_DRIVER": "590.1",
+        "CC": "none",
+        "PATH": "",
+        "VLLM_NCCL_SO_PATH": str(tmp_path / "libnccl.so.2"),
+    }
     output = owner("-c", script, fails=True, **faults)
     for cure in ("nvidia-driver-580", "apt install gcc", "nvidia-nccl-cu12==2.27.5"):
         assert cure in output.splitlines()[-1]

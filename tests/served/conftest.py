@@ -8,7 +8,10 @@ from vllm_sm70.cli.demo import write_demo_model
 
 @pytest.fixture(
     scope="module",
-    params=[pytest.param("cpu", marks=pytest.mark.served), pytest.param("ptx", marks=pytest.mark.gpu)],
+    params=[
+        pytest.param("cpu", marks=pytest.mark.served),
+        pytest.param("ptx", marks=pytest.mark.gpu),
+    ],
 )
 def switch(request):
     """The value of VLLM_SM70_DEVICE. On a GPU the servers compile and use CUDA graphs."""

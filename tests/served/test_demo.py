@@ -20,14 +20,18 @@ ON_CPU = {**os.environ, "VLLM_SM70_DEVICE": "cpu"}
 def test_the_demo_answers():
     done = subprocess.run(COMMAND, env=ON_CPU, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "Running on the CPU" in done.stdout and "Paris" in done.stdout and "Jupiter" in done.stdout
+    assert (
+        "Running on the CPU" in done.stdout and "Paris" in done.stdout and "Jupiter" in done.stdout
+    )
 
 
 @pytest.mark.served
 def test_ctrl_c_leaves_no_process_behind():
     with subprocess.Popen(COMMAND, env=ON_CPU, stdout=subprocess.DEVNULL) as demo:
         family = []
-        while not any("EngineCore" in " ".join(child.cmdline()) for child in family if child.is_running()):
+        while not any(
+            "EngineCore" in " ".join(child.cmdline()) for child in family if child.is_running()
+        ):
             assert demo.poll() is None
             time.sleep(1)
             family = psutil.Process(demo.pid).children(recursive=True)
@@ -40,15 +44,25 @@ def test_ctrl_c_leaves_no_process_behind():
 def test_paris_on_a_gpu(gpu, demo_model):
     with serve(demo_model, "ptx") as server:
         question = [{"role": "user", "content": "What is the capital of France?"}]
-        answer = post(server, "/v1/chat/completions", messages=question, max_tokens=12, temperature=0)
+        answer = post(
+            server, "/v1/chat/completions", messages=question, max_tokens=12, temperature=0
+        )
         assert "Paris" in answer["choices"][0]["message"]["content"]
 
 
 @pytest.mark.served
 def test_paris_on_the_emulated_kernels(demo_model):
-    with serve(demo_model, "cpu", "--worker-extension-cls=tests.support.workers.EmulatedGemm") as server:
+    with serve(
+        demo_model, "cpu", "--worker-extension-cls=tests.support.workers.EmulatedGemm"
+    ) as server:
         post(server, "/collective_rpc", method="emulate")
-        answer = post(server, "/v1/completions", prompt="The capital of France is", max_tokens=2, temperature=0)
+        answer = post(
+            server,
+            "/v1/completions",
+            prompt="The capital of France is",
+            max_tokens=2,
+            temperature=0,
+        )
         assert "Paris" in answer["choices"][0]["text"]
         # Four layers in each of 30 blocks, for each token.
         assert post(server, "/collective_rpc", method="emulated_launches")["results"] == ["240"]

@@ -37,12 +37,18 @@ def server(switch, checkpoint):
 
 @pytest.fixture
 def client(server):
-    return openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", http_client=httpx.Client(trust_env=False, timeout=600))
+    return openai.OpenAI(
+        base_url=f"{server.url}/v1",
+        api_key="none",
+        http_client=openai.DefaultHttpxClient(trust_env=False, timeout=600),
+    )
 
 
 def chat(client, messages=HELLO, extra_body=None, **options):
     options = {"max_tokens": 16, "temperature": 0, **options}
-    return client.chat.completions.create(model="model", messages=messages, extra_body=extra_body, **options)
+    return client.chat.completions.create(
+        model="model", messages=messages, extra_body=extra_body, **options
+    )
 
 
 def test_logprobs_match_transformers(server, checkpoint):
@@ -75,24 +81,54 @@ def test_penalties(server):
 
 
 def test_json_schema(client):
-    schema = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"], "additionalProperties": False}
-    no_spaces = {"structured_outputs": {"json": schema}, "logit_bias": dict.fromkeys(("197", "198", "201", "220"), -100)}
-    text = client.completions.create(model="model", prompt="</think>", max_tokens=40, temperature=0, extra_body=no_spaces)
+    schema = {
+        "type": "object",
+        "properties": {"ok": {"type": "boolean"}},
+        "required": ["ok"],
+        "additionalProperties": False,
+    }
+    no_spaces = {
+        "structured_outputs": {"json": schema},
+        "logit_bias": dict.fromkeys(("197", "198", "201", "220"), -100),
+    }
+    text = client.completions.create(
+        model="model", prompt="</think>", max_tokens=40, temperature=0, extra_body=no_spaces
+    )
     assert json.loads(text.choices[0].text) in ({"ok": True}, {"ok": False})
 
 
 def test_reasoning_and_tool_calls_are_parsed(client):
     def saying(text, **options):
         # A random model says nothing by itself, so a grammar leaves it one answer.
-        forced = {"structured_outputs": {"grammar": f"root ::= {json.dumps(text)}"}, "chat_template_kwargs": {"enable_thinking": False}}
-        return chat(client, [{"role": "user", "content": "</think>"}], forced, max_tokens=200, **options).choices[0].message
+        forced = {
+            "structured_outputs": {"grammar": f"root ::= {json.dumps(text)}"},
+            "chat_template_kwargs": {"enable_thinking": False},
+        }
+        return (
+            chat(
+                client, [{"role": "user", "content": "</think>"}], forced, max_tokens=200, **options
+            )
+            .choices[0]
+            .message
+        )
 
-    tool = {"name": "weather", "parameters": {"type": "object", "properties": {"city": {"type": "string"}}}}
-    call = "<tool_call>\n<function=weather>\n<parameter=city>\nOslo\n</parameter>\n</function>\n</tool_call>"
+    tool = {
+        "name": "weather",
+        "parameters": {"type": "object", "properties": {"city": {"type": "string"}}},
+    }
+    call = "<tool_call>\n<function=weather>\n"
+    call += "<parameter=city>\nOslo\n</parameter>\n</function>\n</tool_call>"
     (parsed,) = saying(call, tools=[{"type": "function", "function": tool}]).tool_calls
-    assert (parsed.function.name, json.loads(parsed.function.arguments)) == ("weather", {"city": "Oslo"})
+    assert (parsed.function.name, json.loads(parsed.function.arguments)) == (
+        "weather",
+        {"city": "Oslo"},
+    )
     # Between two tokens, a penalty makes the model take each in turn.
-    turns = {"allowed_token_ids": [64, TOKEN["</think>"]], "logit_bias": {"64": 6}, "frequency_penalty": 2}
+    turns = {
+        "allowed_token_ids": [64, TOKEN["</think>"]],
+        "logit_bias": {"64": 6},
+        "frequency_penalty": 2,
+    }
     message = chat(client, extra_body=turns, max_tokens=30).choices[0].message
     assert set(message.reasoning) == {"a"} and "a" in message.content
 
@@ -108,14 +144,23 @@ def test_a_chats_second_turn_hits_the_cache(client, server, checkpoint):
 
 
 def test_an_image(client, checkpoint):
-    image, png = Image.fromarray(torch.randint(256, (256, 320, 3), dtype=torch.uint8).numpy()), io.BytesIO()
+    image, png = (
+        Image.fromarray(torch.randint(256, (256, 320, 3), dtype=torch.uint8).numpy()),
+        io.BytesIO(),
+    )
     image.save(png, "png")
     url = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
     messages = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
-    choice = chat(client, messages, {"return_token_ids": True}, logprobs=True, max_tokens=1).choices[0]
+    choice = chat(
+        client, messages, {"return_token_ids": True}, logprobs=True, max_tokens=1
+    ).choices[0]
 
     processor = transformers.AutoProcessor.from_pretrained(checkpoint.plain)
-    inputs = processor(text=processor.tokenizer.apply_chat_template(messages, tokenize=False), images=image, return_tensors="pt")
+    inputs = processor(
+        text=processor.tokenizer.apply_chat_template(messages, tokenize=False),
+        images=image,
+        return_tensors="pt",
+    )
     wanted = checkpoint.logprobs(inputs.pop("input_ids")[0].tolist(), **inputs)[-1]
     assert abs(wanted[choice.token_ids[0]] - choice.logprobs.content[0].logprob) < TOLERANCE
 
@@ -123,6 +168,11 @@ def test_an_image(client, checkpoint):
 def test_logits_that_are_not_finite_are_logged_with_their_cause(server):
     assert "not finite" not in server.output()
     post(server, "/collective_rpc", method="overflow", args=["on"])
-    httpx.post(f"{server.url}/v1/completions", json={"prompt": "x", "temperature": 0}, trust_env=False, timeout=600)
+    httpx.post(
+        f"{server.url}/v1/completions",
+        json={"prompt": "x", "temperature": 0},
+        trust_env=False,
+        timeout=600,
+    )
     post(server, "/collective_rpc", method="overflow", args=["off"])
     assert "ERROR" in next(line for line in server.output().splitlines() if "fp16's limit" in line)

@@ -13,15 +13,27 @@ SPLIT_WORDS = {".*in_proj_[ab]": Compressed()}
 
 CASES = {
     "hybrid-tp2": ("hybrid", Compressed(), SPLIT_WORDS, 2, [TEXT_ONLY]),
+    "qwen3-8-bit": (
+        "qwen3",
+        Compressed(8, 128, True),
+        {"lm_head": Compressed(8, 128, True)},
+        1,
+        [],
+    ),
     "granite": ("granite", Compressed(), {}, 1, []),
-    "qwen3": ("qwen3", Compressed(8, 128, symmetric=True), {"lm_head": Compressed(8, 128, True)}, 1, []),
     "mistral-awq": ("mistral", Awq(), {}, 1, []),
     "llama-gptq-tp2": ("llama", Gptq(desc_act=True), {}, 2, []),
     "qwen3-next": ("qwen3_next", Gptq(group=64), {r".*layers\.1\.mlp": None}, 1, []),
     "qwen3-moe-tp2": ("qwen3_moe", Awq(), {}, 2, []),
     "qwen3-moe-experts-split": ("qwen3_moe", Compressed(8), {}, 2, ["--enable-expert-parallel"]),
     "hybrid-moe-tp2": ("hybrid_moe", Compressed(), {}, 2, [TEXT_ONLY]),
-    "hybrid-moe-experts-split": ("hybrid_moe", Compressed(), {}, 2, [TEXT_ONLY, "--enable-expert-parallel"]),
+    "hybrid-moe-experts-split": (
+        "hybrid_moe",
+        Compressed(),
+        {},
+        2,
+        [TEXT_ONLY, "--enable-expert-parallel"],
+    ),
 }
 
 
@@ -30,12 +42,15 @@ def test_logprobs_match_transformers(case, switch, tmp_path):
     family, writer, special, tp, flags = CASES[case]
     checkpoint = Checkpoint(tmp_path, family, writer, special)
     with serve(checkpoint.folder, switch, *flags, tp=tp) as server:
-        assert worst_distance(server, checkpoint) < TOLERANCE
+        # At a near tie a router in fp16 picks another last expert than one in fp32.
+        assert worst_distance(server, checkpoint) < (
+            0.05 if "moe" in case or "next" in case else TOLERANCE
+        )
         assert "Triton kernel" not in server.output()
 
 
 @pytest.mark.served
-def test_pipeline_stages(tmp_path):
+def test_qwen3_in_pipeline_stages(tmp_path):
     checkpoint = Checkpoint(tmp_path, "qwen3")
     with serve(checkpoint.folder, "cpu", "--pipeline-parallel-size=2") as server:
         assert worst_distance(server, checkpoint) < TOLERANCE
@@ -57,6 +72,15 @@ def test_8_bit_cache_with_the_checkpoints_scales(dtype, switch, tmp_path):
     with serve(checkpoint.folder, switch, f"--kv-cache-dtype={dtype}") as server:
         # Near the middle between two 8-bit values, fp16 and fp32 round a key differently.
         assert worst_distance(server, checkpoint) < 0.05
+
+
+@pytest.mark.gpu
+def test_a_warm_compile_cache(gpu, tmp_path):
+    checkpoint = Checkpoint(tmp_path, "qwen3")
+    for warm in (False, True):
+        with serve(checkpoint.folder, "ptx") as server:
+            assert worst_distance(server, checkpoint) < TOLERANCE
+            assert ("Directly load" in server.output()) == warm
 
 
 @pytest.mark.gpu

@@ -5,7 +5,16 @@ import json
 import pytest
 
 from tests.support.checkpoints import Checkpoint
-from tests.support.serving import TOLERANCE, complete, distance, metric, prompt, serve, worst_distance
+from tests.support.models import ECHO
+from tests.support.serving import (
+    TOLERANCE,
+    complete,
+    distance,
+    metric,
+    prompt,
+    serve,
+    worst_distance,
+)
 from tests.support.writers import Compressed
 
 pytestmark = pytest.mark.gpu
@@ -16,7 +25,15 @@ CASES = {
     "mtp-3": ({"method": "mtp", "num_speculative_tokens": 3}, False),
     "mtp-7-cached-quantised": ({"method": "mtp", "num_speculative_tokens": 7}, True),
     "mtp-1-cached": ({"method": "mtp", "num_speculative_tokens": 1}, True),
-    "ngram": ({"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3, "prompt_lookup_min": 1}, False),
+    "ngram": (
+        {
+            "method": "ngram",
+            "num_speculative_tokens": 3,
+            "prompt_lookup_max": 3,
+            "prompt_lookup_min": 1,
+        },
+        False,
+    ),
 }
 
 
@@ -36,7 +53,14 @@ def test_the_hybrid_stays_exact(case, gpu, tmp_path):
         assert worst_distance(server, checkpoint) < TOLERANCE
         # Alone, a prompt or last chunk of one step's length replays the decode graph. The long
         # answers cross pages, and the last prompt finds the one before it in the cache.
-        for tokens, count in ((prompt(step), 30), (prompt(512 + step), 30), (prompt(150), 300), (prompt(1000), 8), (prompt(1000) + prompt(9), 30)):
+        for tokens, count in (
+            (prompt(step), 30),
+            (prompt(512 + step), 30),
+            (prompt(150), 300),
+            ([*prompt(190), ECHO], 60),
+            (prompt(1000), 8),
+            (prompt(1000) + prompt(9), 30),
+        ):
             answer = complete(server, tokens, count)
             assert distance(checkpoint, tokens, answer) < TOLERANCE, len(tokens)
         cached = (answer["usage"]["prompt_tokens_details"] or {}).get("cached_tokens", 0)

@@ -9,7 +9,7 @@ from vllm_sm70.ops.requests import BatchMix
 
 
 def paged_problem(requests, device, head=64, heads=(2, 1), dtype=torch.float16, **options):
-    """`requests` are pairs of new tokens and length. Returns the call and each one's keys and values.
+    """`requests` are pairs of new tokens and length. Returns the call and their contexts.
 
     Pages are shuffled, and those that a sliding window has left are NaN again.
     """
@@ -25,7 +25,9 @@ def paged_problem(requests, device, head=64, heads=(2, 1), dtype=torch.float16, 
     scales = scales.to(device)
     contexts = []
     for request, (tokens, length) in enumerate(requests):
-        stored = (torch.randn(length, 2, kv_heads, head, device=device) / scales[..., None]).to(dtype)
+        stored = (torch.randn(length, 2, kv_heads, head, device=device) / scales[..., None]).to(
+            dtype
+        )
         contexts.append(stored.double() * scales[..., None])
         first = max(0, length - tokens + 1 - window) // page if window else 0
         pages[request, first : needed[request]] = free[request][first:]
@@ -52,7 +54,9 @@ def paged_problem(requests, device, head=64, heads=(2, 1), dtype=torch.float16, 
 
 def expected(call, contexts):
     results = []
-    for queries, context in zip(call.queries.split(call.starts.diff().tolist()), contexts, strict=True):
+    for queries, context in zip(
+        call.queries.split(call.starts.diff().tolist()), contexts, strict=True
+    ):
         position = torch.arange(len(context), device=context.device)
         back = position[len(context) - len(queries) :, None] - position
         visible = (back >= 0) & (back < (call.window or len(context)))
@@ -62,4 +66,6 @@ def expected(call, contexts):
             scores = (query @ keys[head // group].T * call.scale).where(visible, -torch.inf)
             results.append(scores.softmax(-1) @ values[head // group])
     heads = call.queries.shape[1]
-    return torch.cat([torch.stack(results[i : i + heads], 1) for i in range(0, len(results), heads)])
+    return torch.cat(
+        [torch.stack(results[i : i + heads], 1) for i in range(0, len(results), heads)]
+    )

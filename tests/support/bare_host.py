@@ -30,8 +30,14 @@ def _topk_softmax(*arguments):
 
 WRITTEN = {
     "_C.weak_ref_tensor": ("(Tensor x) -> Tensor", torch.Tensor.detach),
-    "_C.apply_repetition_penalties_": ("(Tensor(a!) l, Tensor p, Tensor o, Tensor f) -> ()", _penalise),
-    "_moe_C.topk_softmax": ("(Tensor(a!) w, Tensor(b!) c, Tensor s, Tensor l, bool r, Tensor? b) -> ()", _topk_softmax),
+    "_C.apply_repetition_penalties_": (
+        "(Tensor(a!) l, Tensor p, Tensor o, Tensor f) -> ()",
+        _penalise,
+    ),
+    "_moe_C.topk_softmax": (
+        "(Tensor(a!) w, Tensor(b!) c, Tensor s, Tensor l, bool r, Tensor? b) -> ()",
+        _topk_softmax,
+    ),
 }
 
 
@@ -39,7 +45,9 @@ WRITTEN = {
 def define_ops(names):
     for name in names.split():
         asks = "_support" in name
-        schema, run = WRITTEN.get(name, ("(int x) -> bool", lambda _: False) if asks else ("(Tensor x) -> ()", None))
+        schema, run = WRITTEN.get(
+            name, ("(int x) -> bool", lambda _: False) if asks else ("(Tensor x) -> ()", None)
+        )
         torch.library.define(name.replace(".", "::", 1), schema)
         if run:
             torch.library.impl(name.replace(".", "::", 1), "default", run)
@@ -51,4 +59,6 @@ if __name__ == "__main__":
     names = set(re.findall(r"torch\.ops\.((?:_C|_moe_C)\.\w+)", text))
     found = " ".join([*sorted(names), "_C.scaled_fp4_quant.out"])
     for module in MODULES:
-        (package / f"{module}.py").write_text(f"from tests.support.bare_host import define_ops\ndefine_ops({found!r})\n")
+        (package / f"{module}.py").write_text(
+            f"from tests.support.bare_host import define_ops\ndefine_ops({found!r})\n"
+        )

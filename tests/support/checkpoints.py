@@ -12,7 +12,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from tests.support.models import model_class, write_plain
+from tests.support.models import model_class, model_config, write_plain
 from tests.support.writers import Compressed
 
 NEVER = r".*(embed|conv1d)"
@@ -20,7 +20,14 @@ USUALLY_PLAIN = r"lm_head|mtp|.*(visual|in_proj_[ab]|mlp\.gate$|shared_expert_ga
 
 
 def save(tensors, file):
-    save_file({name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}, file, {"format": "pt"})
+    save_file(
+        {
+            name: tensor.clone(memory_format=torch.contiguous_format)
+            for name, tensor in tensors.items()
+        },
+        file,
+        {"format": "pt"},
+    )
 
 
 class Checkpoint:
@@ -30,6 +37,7 @@ class Checkpoint:
         writer = writer or Compressed()
         self.folder, self.plain = root / "quantised", root / "plain"
         tensors = write_plain(self.plain, family, **changes)
+        self.config = model_config(family, **changes)
         rules = {NEVER: None, **(special or {}), USUALLY_PLAIN: None, "": writer}
         stored, ignored = {}, []
         for name, tensor in tensors.items():
@@ -75,10 +83,14 @@ class Checkpoint:
             config["quantization_config"]["kv_cache_scheme"] = scheme
         with self.editing_tensors() as tensors:
             for layer, part in product(range(config["num_hidden_layers"]), scales):
-                tensors[f"model.layers.{layer}.self_attn.{part}_scale"] = scales[part].view(-1, 1, 1)
+                tensors[f"model.layers.{layer}.self_attn.{part}_scale"] = scales[part].view(
+                    -1, 1, 1
+                )
 
         def rounded(values, scale):
-            return (values / scale[:, None, None]).clamp(-largest, largest).to(dtype).float() * scale[:, None, None]
+            return (values / scale[:, None, None]).clamp(-largest, largest).to(
+                dtype
+            ).float() * scale[:, None, None]
 
         def attend(module, query, key, value, *rest, **options):
             key, value = rounded(key, scales["k"]), rounded(value, scales["v"])
@@ -89,8 +101,9 @@ class Checkpoint:
 
     @cached_property
     def reference(self):
-        config = transformers.AutoConfig.from_pretrained(self.plain)
-        return model_class(config).from_pretrained(self.plain, dtype=torch.float32)
+        return model_class(self.config).from_pretrained(
+            self.plain, config=self.config, dtype=torch.float32
+        )
 
     @torch.no_grad()
     def logprobs(self, tokens, **inputs):

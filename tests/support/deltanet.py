@@ -31,11 +31,15 @@ class RandomLayer:
 
     def parts(self, tokens):
         wide = 128 * self.group
-        return tokens.split([128, 128, wide, wide, self.group, self.group, 8 - 2 * self.group], 2)[:6]
+        return tokens.split([128, 128, wide, wide, self.group, self.group, 8 - 2 * self.group], 2)[
+            :6
+        ]
 
     def call(self, steps):
         """Each step is (request, new tokens, tokens before them[, accepted, drafting])."""
-        requests, tokens, before, accepted, drafting = zip(*((*s, 1, 0)[:5] for s in steps), strict=True)
+        requests, tokens, before, accepted, drafting = zip(
+            *((*s, 1, 0)[:5] for s in steps), strict=True
+        )
         counts, width = [len(each) for each in tokens], 1 + self.drafts
         batch = torch.cat(tokens)
 

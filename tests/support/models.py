@@ -17,6 +17,7 @@ SPECIAL = [
 TAGS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
 TOKEN = {text: 256 + i for i, text in enumerate(SPECIAL + TAGS)}
 VOCABULARY = 272  # No multiple of 64, so vLLM pads it.
+ECHO = VOCABULARY - 1  # After this token a hybrid repeats it, so every draft is accepted.
 CHAT_TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n"
     "{% if m.content is string %}{{ m.content }}{% else %}{% for part in m.content %}"
@@ -55,30 +56,38 @@ SHARED_EXPERT = {**EXPERTS, "shared_expert_intermediate_size": 128}
 VISION = {"depth": 1, "hidden_size": 64, "intermediate_size": 80, "num_heads": 2}
 
 FAMILIES = {
-    "llama": ("llama", {"attention_bias": True, "mlp_bias": True}),
-    "qwen3": ("qwen3", {"head_dim": 128}),
+    "llama": ("Llama", {"attention_bias": True, "mlp_bias": True}),
+    "qwen3": ("Qwen3", {"head_dim": 128}),
     "granite": (
-        "granite",
-        {"hidden_size": 512, "tie_word_embeddings": True, "attention_multiplier": 0.11, "logits_scaling": 32.0, "embedding_multiplier": 0.1},
+        "Granite",
+        {
+            "hidden_size": 512,
+            "tie_word_embeddings": True,
+            "attention_multiplier": 0.11,
+            "logits_scaling": 32.0,
+            "embedding_multiplier": 0.1,
+        },
     ),
-    "mistral": ("mistral", {"sliding_window": 40}),
-    "phi3": ("phi3", {"hidden_size": 384, "pad_token_id": None}),
-    "qwen3_moe": ("qwen3_moe", {**EXPERTS, "head_dim": 128, "norm_topk_prob": True}),
-    "qwen3_next": ("qwen3_next", {**DELTANET, **SHARED_EXPERT}),
-    "hybrid": ("qwen3_5", {**DELTANET, "rope_parameters": MROPE}),
-    "hybrid_moe": ("qwen3_5_moe", {**DELTANET, **SHARED_EXPERT, "rope_parameters": MROPE}),
+    "mistral": ("Mistral", {"sliding_window": 40}),
+    "phi3": ("Phi3", {"hidden_size": 384, "pad_token_id": None}),
+    "qwen3_moe": ("Qwen3Moe", {**EXPERTS, "head_dim": 128, "norm_topk_prob": True}),
+    "qwen3_next": ("Qwen3Next", {**DELTANET, **SHARED_EXPERT}),
+    "hybrid": ("Qwen3_5", {**DELTANET, "rope_parameters": MROPE}),
+    "hybrid_moe": ("Qwen3_5Moe", {**DELTANET, **SHARED_EXPERT, "rope_parameters": MROPE}),
 }
 
 
 def model_config(family, vision=VISION, **changes):
-    model_type, own = FAMILIES[family]
+    """Not through AutoConfig, where vLLM puts classes of its own."""
+    name, own = FAMILIES[family]
     text = {**DENSE, **own, **changes}
     if not family.startswith("hybrid"):
-        return transformers.AutoConfig.for_model(model_type, **text)
-    return transformers.AutoConfig.for_model(
-        model_type,
-        text_config=text,
-        vision_config={**vision, "out_hidden_size": text["hidden_size"]},
+        return getattr(transformers, f"{name}Config")(**text)
+    return getattr(transformers, f"{name}Config")(
+        text_config=getattr(transformers, f"{name}TextConfig")(**text),
+        vision_config=getattr(transformers, f"{name}VisionConfig")(
+            **vision, out_hidden_size=text["hidden_size"]
+        ),
         image_token_id=TOKEN["<|image_pad|>"],
         video_token_id=TOKEN["<|video_pad|>"],
         vision_start_token_id=TOKEN["<|vision_start|>"],
@@ -87,8 +96,8 @@ def model_config(family, vision=VISION, **changes):
 
 
 def model_class(config):
-    sees = hasattr(config, "vision_config")
-    return transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+    head = "ForConditionalGeneration" if hasattr(config, "vision_config") else "ForCausalLM"
+    return getattr(transformers, type(config).__name__.replace("Config", head))
 
 
 def write_tokenizer(folder):
@@ -103,7 +112,12 @@ def write_tokenizer(folder):
     tokenizer.chat_template = CHAT_TEMPLATE
     tokenizer.save_pretrained(folder)
     patches = {"patch_size": 16, "temporal_patch_size": 2, "merge_size": 2}
-    common = {**patches, "image_mean": [0.5] * 3, "image_std": [0.5] * 3, "processor_class": "Qwen3VLProcessor"}
+    common = {
+        **patches,
+        "image_mean": [0.5] * 3,
+        "image_std": [0.5] * 3,
+        "processor_class": "Qwen3VLProcessor",
+    }
     for name, own, least, most in (
         ("preprocessor", {"image_processor_type": "Qwen2VLImageProcessorFast"}, 65536, 16777216),
         ("video_preprocessor", {"video_processor_type": "Qwen3VLVideoProcessor"}, 4096, 25165824),
@@ -143,12 +157,15 @@ def write_plain(folder, family, **changes):
     """Returns the tensors by their names in the file."""
     torch.manual_seed(0)
     config = model_config(family, **changes)
-    model_class(config).from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+    model_class(config)(config).bfloat16().save_pretrained(folder)
     write_tokenizer(folder)
     file = folder / "model.safetensors"
     tensors = {name: _random_like(name, tensor) for name, tensor in load_file(file).items()}
     if family.startswith("hybrid"):
         tensors |= _draft_head(tensors)
+        tensors["lm_head.weight"][ECHO] = (
+            0.04 * tensors["model.language_model.embed_tokens.weight"][ECHO]
+        )
     tensors = {name: tensor.half() for name, tensor in tensors.items()}
     save_file(tensors, file, {"format": "pt"})
     return tensors
@@ -171,7 +188,9 @@ def write_27b_config(folder):
         max_position_embeddings=262144,
     )
     config.architectures, config.dtype = ["Qwen3_5ForConditionalGeneration"], "bfloat16"
-    ignored = [f"model.language_model.layers.{i}.linear_attn.in_proj_{x}" for i in range(64) for x in "ab"]
+    ignored = [
+        f"model.language_model.layers.{i}.linear_attn.in_proj_{x}" for i in range(64) for x in "ab"
+    ]
     config.quantization_config = Compressed().config([*ignored, "re:.*visual", "lm_head", "mtp.fc"])
     config.save_pretrained(folder)
     write_tokenizer(folder)

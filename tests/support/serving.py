@@ -47,15 +47,27 @@ def serve(folder, device, *flags, tp=1, defaults=SMALL):
     flags, ranks = [*defaults, *flags, f"--tensor-parallel-size={tp}"], [[]]
     if device == "ptx":
         environment |= _triton_as_on_a_v100(scratch)
-        environment |= {"VLLM_CACHE_ROOT": str(scratch / "cache"), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
-        environment |= {"VLLM_WORKER_MULTIPROC_METHOD": "spawn", "NCCL_NET": "Socket", "NCCL_IB_DISABLE": "1"}
+        environment |= {
+            "VLLM_CACHE_ROOT": str(scratch / "cache"),
+            "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        }
+        environment |= {
+            "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+            "NCCL_NET": "Socket",
+            "NCCL_IB_DISABLE": "1",
+        }
         if tp > 1:
             flags += [f"--nnodes={tp}", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
             ranks += [[f"--node-rank={rank}", "--headless"] for rank in range(1, tp)]
     with ExitStack() as stack:
         servers = [
             stack.enter_context(
-                Server(folder, flags + own, {**environment, "NCCL_HOSTID": f"host{rank}"}, scratch / f"rank{rank}.log")
+                Server(
+                    folder,
+                    flags + own,
+                    {**environment, "NCCL_HOSTID": f"host{rank}"},
+                    scratch / f"rank{rank}.log",
+                )
             )
             for rank, own in enumerate(ranks)
         ]
@@ -70,7 +82,13 @@ def post(server, route, **body):
 
 
 def complete(server, prompt, tokens=12, **options):
-    body = {"temperature": 0, "logprobs": 0, "ignore_eos": True, "return_token_ids": True, **options}
+    body = {
+        "temperature": 0,
+        "logprobs": 0,
+        "ignore_eos": True,
+        "return_token_ids": True,
+        **options,
+    }
     return post(server, "/v1/completions", prompt=prompt, max_tokens=tokens, **body)
 
 
@@ -85,9 +103,12 @@ def prompt(length, seed=0):
 
 
 def distance(checkpoint, tokens, answer, greedy=True):
-    """The largest error in the log-probability of a token, or by which a greedy one was not best."""
+    """The largest error in a token's log-probability, or by which a greedy one was not best."""
     choice = answer["choices"][0]
-    new, served = torch.tensor(choice["token_ids"]), torch.tensor(choice["logprobs"]["token_logprobs"])
+    new, served = (
+        torch.tensor(choice["token_ids"]),
+        torch.tensor(choice["logprobs"]["token_logprobs"]),
+    )
     wanted = checkpoint.logprobs(tokens + new.tolist())[len(tokens) - 1 : -1]
     errors = [(wanted.gather(1, new[:, None])[:, 0] - served).abs()]
     if greedy:

@@ -10,7 +10,9 @@ class Inspector:
 
     def what_runs_the_head(self):
         model, device = self.get_model(), self.model_runner.device
-        hidden = torch.ones(1, model.config.text_config.hidden_size, dtype=torch.float16, device=device)
+        hidden = torch.ones(
+            1, model.config.text_config.hidden_size, dtype=torch.float16, device=device
+        )
         if device.type == "cuda":
             with cuda.card_for(device).recording() as launched:
                 model.compute_logits(hidden)

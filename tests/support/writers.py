@@ -16,7 +16,9 @@ def _groups(k, group, shuffled):
 
 
 def _ranges(weight, groups):
-    by_group = weight.float()[:, groups.argsort(stable=True)].unflatten(1, (int(groups.max()) + 1, -1))
+    by_group = weight.float()[:, groups.argsort(stable=True)].unflatten(
+        1, (int(groups.max()) + 1, -1)
+    )
     return by_group.amin(2), by_group.amax(2)
 
 
@@ -46,7 +48,11 @@ class Compressed:
         groups = _groups(weight.shape[1], self.group, shuffled)
         scales, zeros = calculate_qparams(*_ranges(weight, groups), scheme.weights)
         scales = scales.to(self.scale_dtype)
-        state = {"weight": weight.float(), "weight_scale": scales.float(), "weight_zero_point": zeros}
+        state = {
+            "weight": weight.float(),
+            "weight_scale": scales.float(),
+            "weight_zero_point": zeros,
+        }
         if shuffled:
             state["weight_g_idx"] = groups.int()
         stored = PackedQuantizationCompressor.compress(state, scheme)
@@ -62,7 +68,11 @@ def _round(weight, groups, bits, symmetric=False):
         low = -high
     most = 2**bits - 1
     scales = ((high - low) / most).clamp(min=1e-4).half()
-    zeros = torch.full_like(low, 2 ** (bits - 1)) if symmetric else (-low / scales).round().clamp(0, most)
+    zeros = (
+        torch.full_like(low, 2 ** (bits - 1))
+        if symmetric
+        else (-low / scales).round().clamp(0, most)
+    )
     values = (weight.float() / scales[:, groups] + zeros[:, groups]).round().clamp(0, most)
     return values.T, zeros.T, scales.T, (values - zeros[:, groups]) * scales[:, groups]
 
@@ -76,7 +86,9 @@ class Awq:
         return {"quant_method": "awq", "modules_to_not_convert": plain, **own}
 
     def __call__(self, weight):
-        values, zeros, scales, matrix = _round(weight, _groups(weight.shape[1], self.group, False), 4)
+        values, zeros, scales, matrix = _round(
+            weight, _groups(weight.shape[1], self.group, False), 4
+        )
         qweight, qzeros = (pack_words(t, 4, AWQ_ORDER[4]) for t in (values, zeros))
         return {"qweight": qweight, "qzeros": qzeros, "scales": scales}, matrix
 
@@ -101,4 +113,9 @@ class Gptq:
         if self.format == "gptq":
             qzeros -= pack_words(torch.ones_like(zeros), self.bits)
         qweight = pack_words(values.T, self.bits).T
-        return {"qweight": qweight, "qzeros": qzeros, "scales": scales, "g_idx": groups.int()}, matrix
+        return {
+            "qweight": qweight,
+            "qzeros": qzeros,
+            "scales": scales,
+            "g_idx": groups.int(),
+        }, matrix

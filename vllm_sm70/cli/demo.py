@@ -8,9 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-import httpx
 import typer
-from openai import OpenAI
+from openai import DefaultHttpxClient, OpenAI
 from rich.console import Console
 from rich.text import Text
 
@@ -53,11 +52,19 @@ def choose_device() -> tuple[str, dict[str, str]]:
 
 
 def _ask(console: Console, server: Server) -> None:
-    client = OpenAI(base_url=f"{server.url}/v1", api_key="none", http_client=httpx.Client(trust_env=False, timeout=300))
+    client = OpenAI(
+        base_url=f"{server.url}/v1",
+        api_key="none",
+        http_client=DefaultHttpxClient(trust_env=False, timeout=300),
+    )
     for question in QUESTIONS:
         console.print(f"\n[bold]> {question}")
         for chunk in client.chat.completions.create(
-            model="demo", messages=[{"role": "user", "content": question}], max_tokens=40, temperature=0, stream=True
+            model="demo",
+            messages=[{"role": "user", "content": question}],
+            max_tokens=40,
+            temperature=0,
+            stream=True,
         ):
             console.print(Text(chunk.choices[0].delta.content or ""), end="")
         console.print()
@@ -76,11 +83,23 @@ def demo() -> None:
             console.print(f"Fetching {MODEL} and writing it as 4-bit, group 32, asymmetric.")
             write_demo_model(model)
             console.print("Starting vllm serve on loopback, which takes a minute or two.")
-            flags = ["--served-model-name", "demo", "--max-model-len", "1024", "--max-num-seqs", "4"]
+            flags = [
+                "--served-model-name",
+                "demo",
+                "--max-model-len",
+                "1024",
+                "--max-num-seqs",
+                "4",
+            ]
             flags += ["--kv-cache-memory-bytes", str(256 << 20), "--gpu-memory-utilization", "0.1"]
             with Server(model, flags, environment, Path(scratch, "log")) as server:
                 with console.status("") as status:
-                    server.wait(1200, lambda: status.update(Text(server.output().strip().rpartition("] ")[2][:70])))
+                    server.wait(
+                        1200,
+                        lambda: status.update(
+                            Text(server.output().strip().rpartition("] ")[2][:70])
+                        ),
+                    )
                 _ask(console, server)
         except (OSError, ServerError) as error:
             console.print(Text(str(error)))

@@ -33,7 +33,9 @@ def free_port() -> int:
 
 
 class Server:
-    def __init__(self, model: Path, flags: Sequence[str], environment: Mapping[str, str], log: Path) -> None:
+    def __init__(
+        self, model: Path, flags: Sequence[str], environment: Mapping[str, str], log: Path
+    ) -> None:
         port, self.log = free_port(), log
         self.url = f"http://127.0.0.1:{port}"
         command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", str(model), *flags]

@@ -28,7 +28,12 @@ def find_config(model: Config, read_file: Callable[[str], Config | None]) -> dic
     if "config_groups" not in config and "config_groups" in config.get("quantization_config", {}):
         config |= _settled(config.pop("quantization_config"), "quantization_config")
     if "quant_method" not in config:
-        marks = {"config_groups": "compressed-tensors", "w_bit": "awq", "zero_point": "awq", "bits": "gptq"}
+        marks = {
+            "config_groups": "compressed-tensors",
+            "w_bit": "awq",
+            "zero_point": "awq",
+            "bits": "gptq",
+        }
         config["quant_method"] = next((marks[key] for key in marks if key in config), "unnamed")
     config["quant_method"] = _word(config["quant_method"]).replace("d_tensors", "d-tensors")
     return config
@@ -63,7 +68,9 @@ def _known(config: object, where: str, keys: str) -> dict[str, Any]:
     settled = _settled(config, where)
     for key, value in settled.items():
         if value and key not in keys.split() and not _DESCRIPTIVE.search(key):
-            raise Refusal(f"{where}.{key} is set, which may change what the weights mean. {SUPPORTED}")
+            raise Refusal(
+                f"{where}.{key} is set, which may change what the weights mean. {SUPPORTED}"
+            )
     return settled
 
 
@@ -76,11 +83,11 @@ def _compressed_scheme(group: Config, where: str, format: str) -> Scheme:
     bits, size = weights.get("num_bits", 8), weights.get("group_size")
     strategy = _word(weights.get("strategy", {None: "tensor", -1: "channel"}.get(size, "group")))
     format = _word(group.get("format", format))
+    inputs = group.get("input_activations", {})
     faults = {
-        f"{'NVFP4 or MXFP4' if bits == 4 else 'FP8'} weights": _word(weights.get("type", "int")) != "int",
-        f"quantised activations (W{bits}A{(group.get('input_activations') or {}).get('num_bits')})": (
-            group.get("input_activations")
-        ),
+        f"{'NVFP4 or MXFP4' if bits == 4 else 'FP8'} weights": _word(weights.get("type", "int"))
+        != "int",
+        f"quantised activations (W{bits}A{inputs.get('num_bits')})": inputs,
         f"the strategy {strategy}": strategy not in ("group", "channel"),
         "groups but no group_size": strategy == "group" and size is None,
         f"the format {format}": format not in ("pack-quantized", "mixed-precision"),
@@ -139,7 +146,9 @@ def _awq(config: Config) -> Quantisation:
     version = _word(config.get("version", config.get("format", "gemm")))
     bits = config.get("bits", config.get("w_bit", 4))
     if version != "gemm" or bits != 4:
-        raise Refusal(f"The checkpoint is {bits}-bit AWQ in the {version} layout. Use a 4-bit gemm one.")
+        raise Refusal(
+            f"The checkpoint is {bits}-bit AWQ in the {version} layout. Use a 4-bit gemm one."
+        )
     scheme = Scheme(bits, _group_size(config.get("group_size", config.get("q_group_size", 128))))
     plain = _names(config.get("modules_to_not_convert", []))
     ignored = (Rule(None, rf"(.*\.)?{re.escape(part.strip('.'))}(\.|$)") for part in plain)

@@ -13,7 +13,11 @@ def _obstacle(config: Config, size: int) -> str | None:
         if isinstance(count := config.get(key), int) and count % size:
             return f"{key} is {count}"
     # Ranks either split the KV heads or share each evenly.
-    if isinstance(count := config.get("num_key_value_heads"), int) and count % size and size % count:
+    if (
+        isinstance(count := config.get("num_key_value_heads"), int)
+        and count % size
+        and size % count
+    ):
         return f"num_key_value_heads is {count}"
     return None
 

@@ -64,5 +64,7 @@ class Quantisation:
         return next((rule.scheme for rule in self.rules if rule.matches(module)), None)
 
     def renamed(self, rename: Callable[[str], str | None]) -> Quantisation:
-        rules = (r if r.is_regex else replace(r, pattern=rename(r.pattern) or "") for r in self.rules)
+        rules = (
+            r if r.is_regex else replace(r, pattern=rename(r.pattern) or "") for r in self.rules
+        )
         return replace(self, rules=tuple(rules))

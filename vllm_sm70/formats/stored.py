@@ -81,8 +81,9 @@ class _Reader:
         if tensor.shape != shape or not fits:
             raise Refusal(
                 f"{self.name}: {suffix} is {tensor.dtype} {list(tensor.shape)}, but the config's "
-                f"{self.scheme.bits} bits and groups of {self.scheme.group_size or 'a channel'} need "
-                f"{'floats' if floating else 'int32'} {list(shape)}. Check the config against the files."
+                f"{self.scheme.bits} bits and groups of {self.scheme.group_size or 'a channel'} "
+                f"need {'floats' if floating else 'int32'} {list(shape)}. "
+                "Check the config against the files."
             )
         return self.left.pop(suffix)
 
@@ -96,7 +97,15 @@ class _Reader:
     def groups(self, k: int) -> int:
         return ceil_div(k, self.scheme.group_size or k)
 
-    def done(self, n: int, k: int, values: Grid, scales: Grid, zeros: Grid | None, index: torch.Tensor | None) -> StoredWeight:
+    def done(
+        self,
+        n: int,
+        k: int,
+        values: Grid,
+        scales: Grid,
+        zeros: Grid | None,
+        index: torch.Tensor | None,
+    ) -> StoredWeight:
         if self.left:
             raise Refusal(f"{self.name}: {min(self.left)} would go unused. {SUPPORTED}")
         return StoredWeight(self.name, self.scheme, n, k, values, scales, zeros, index)
@@ -152,7 +161,7 @@ def read_module(name: str, tensors: Tensors, quantisation: Quantisation) -> Stor
     scheme = quantisation.scheme(name)
     if scheme is None:
         raise Refusal(
-            f"{name}: the file holds {min(tensors)}, but the config leaves this module unquantised. "
-            "Mend quantization_config in config.json."
+            f"{name}: the file holds {min(tensors)}, but the config leaves this module "
+            "unquantised. Mend quantization_config in config.json."
         )
     return _READERS[quantisation.method](_Reader(name, tensors, scheme))

@@ -37,9 +37,13 @@ class InputOrder:
         size = max((s for s in GROUP_SIZES if not (counts % s).any()), default=CHUNK)
         pieces = (counts + size - 1) // size
         room = pieces * size
-        within = torch.arange(int(room.sum()), device="cpu") - (room.cumsum(0) - room).repeat_interleave(room)
+        within = torch.arange(int(room.sum()), device="cpu") - (
+            room.cumsum(0) - room
+        ).repeat_interleave(room)
         filling = within >= counts.repeat_interleave(room)
-        return InputOrder(size, present.repeat_interleave(pieces), order[(~filling).cumsum(0) - 1], filling)
+        return InputOrder(
+            size, present.repeat_interleave(pieces), order[(~filling).cumsum(0) - 1], filling
+        )
 
     @property
     def gather(self) -> torch.Tensor | None:
@@ -49,7 +53,11 @@ class InputOrder:
 
 
 def transcode(
-    stored: StoredWeight, outputs: torch.Tensor, first_input: int, order: InputOrder, device: torch.device
+    stored: StoredWeight,
+    outputs: torch.Tensor,
+    first_input: int,
+    order: InputOrder,
+    device: torch.device,
 ) -> AwqWeight:
     """`outputs` are the rank's rows of the stored matrix, and its inputs start at `first_input`."""
     bits, n = stored.scheme.bits, len(outputs)
@@ -93,6 +101,8 @@ def dequantise(stored: StoredWeight) -> torch.Tensor:
     """The whole fp32 [N, K] matrix, on the device of the stored tensors."""
     device, groups = stored.values.tensor.device, stored.groups()
     rows = torch.arange(stored.n, device="cpu")
-    zeros = stored.zeros.rows(rows, device)[:, groups] if stored.zeros else 1 << stored.scheme.bits - 1
+    zeros = (
+        stored.zeros.rows(rows, device)[:, groups] if stored.zeros else 1 << stored.scheme.bits - 1
+    )
     values = stored.values.rows(rows, device)[:, : stored.k].float()
     return values.sub_(zeros).mul_(stored.scales.rows(rows, device)[:, groups])

@@ -39,7 +39,9 @@ def attention_sample(
     pages = torch.randperm(len(requests) * most, device=device).view(-1, most)
     cached = (random(pages.numel(), 2, *page_shape).to(dtype), *torch.ones(2, 1, device=device))
     fresh = [torch.arange(length - count, length, device=device) for count, length in requests]
-    slots = torch.cat([own[at // page] * page + at % page for own, at in zip(pages, fresh, strict=True)])
+    slots = torch.cat(
+        [own[at // page] * page + at % page for own, at in zip(pages, fresh, strict=True)]
+    )
     queries, out = (random(len(slots), heads, head) for _ in range(2))
     options = (head**-0.5, 0, *BatchMix.of([count for count, _ in requests]))
     return (
@@ -48,17 +50,34 @@ def attention_sample(
     )
 
 
-def deltanet_sample(requests: Requests, key_heads: int, group: int, drafts: int, device: torch.device) -> DeltaNet:
+def deltanet_sample(
+    requests: Requests, key_heads: int, group: int, drafts: int, device: torch.device
+) -> DeltaNet:
     """Requests of exactly 1 + `drafts` new tokens carry drafts."""
     random = partial(torch.randn, device=device, dtype=torch.float16)
     starts, lengths = _batch(requests, device)
     counts, heads = [count for count, _ in requests], key_heads * group
-    tokens, channels, pages = sum(counts), (2 * key_heads + heads) * HEAD, len(counts) * (1 + drafts)
+    tokens, channels, pages = (
+        sum(counts),
+        (2 * key_heads + heads) * HEAD,
+        len(counts) * (1 + drafts),
+    )
     widths = [key_heads * HEAD] * 2 + [heads * HEAD] * 2
-    parts = (part.unflatten(1, (key_heads, -1)) for part in random(tokens, sum(widths)).split(widths, 1))
+    parts = (
+        part.unflatten(1, (key_heads, -1)) for part in random(tokens, sum(widths)).split(widths, 1)
+    )
     inputs = (*parts, *random(2, tokens, key_heads, group), random(tokens, heads * HEAD))
-    weights = (random(channels, TAPS) / 2, random(heads).float() - 2, random(heads), random(HEAD), 1e-6)
-    states = (random(pages, TAPS - 1 + drafts, channels), random(pages, heads, HEAD, HEAD).float() / 10)
+    weights = (
+        random(channels, TAPS) / 2,
+        random(heads).float() - 2,
+        random(heads),
+        random(HEAD),
+        1e-6,
+    )
+    states = (
+        random(pages, TAPS - 1 + drafts, channels),
+        random(pages, heads, HEAD, HEAD).float() / 10,
+    )
     table = torch.arange(pages, dtype=torch.int32, device=device).view(len(counts), -1)
     drafting = (starts.diff() == 1 + drafts).int() * (drafts > 0)
     batch = (table, -1, torch.ones_like(lengths), drafting, starts, lengths, *BatchMix.of(counts))

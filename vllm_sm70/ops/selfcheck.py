@@ -62,8 +62,16 @@ def _comparing(device: torch.device) -> Iterator[Compare]:
 
 def check_gemm(format: str, device: torch.device) -> None:
     plans: list[tuple[Plan, int]] = [
-        *((DecodePlan(tile, warps=2), tile.rows - 1) for tile in DECODE_TILES if tile.format == format),
-        *((BatchPlan(tile, share=3), tile.rows + 1) for tile in BATCH_TILES if tile.format == format),
+        *(
+            (DecodePlan(tile, warps=2), tile.rows - 1)
+            for tile in DECODE_TILES
+            if tile.format == format
+        ),
+        *(
+            (BatchPlan(tile, share=3), tile.rows + 1)
+            for tile in BATCH_TILES
+            if tile.format == format
+        ),
         *([(PrefillPlan(columns=128), 9)] if format in GEMM_EXPAND else []),
     ]
     n, k = 270, 672
@@ -83,8 +91,12 @@ def check_experts(format: str, device: torch.device) -> None:
         layer = (stack(48, 192, 32), stack(48, 32, 96))
         # Enough pairs for each tile of the few-token path, then runs of every height.
         for tokens, top, used in ((1, 3, 48), (15, 4, 48), (70, 2, 9)):
-            choices = torch.multinomial(torch.arange(1.0, used + 1).expand(tokens, -1) ** 2, top).int()
-            call = Experts(torch.randn(tokens, 32).half(), choices, torch.rand(tokens, top), None, *layer)
+            choices = torch.multinomial(
+                torch.arange(1.0, used + 1).expand(tokens, -1) ** 2, top
+            ).int()
+            call = Experts(
+                torch.randn(tokens, 32).half(), choices, torch.rand(tokens, top), None, *layer
+            )
             compare(experts.experts_on_card(_copy(call, device)), experts_reference.experts(call))
 
 
@@ -97,7 +109,10 @@ def _check_in_place(
 
     def joined(of: Any) -> torch.Tensor:
         # Each part counts alike, whatever its size.
-        parts = (getattr(of, name).cpu().float().flatten() / getattr(call, name).float().norm() for name in written)
+        parts = (
+            getattr(of, name).cpu().float().flatten() / getattr(call, name).float().norm()
+            for name in written
+        )
         return torch.cat(list(parts))
 
     compare(joined(on_card), joined(call))
@@ -107,8 +122,17 @@ def check_attention(dtype: torch.dtype, head: int, device: torch.device) -> None
     with _comparing(device) as compare:
         for requests in ([(1, 5), (3, 131)], [(45, 77)]):
             write, call = samples.attention_sample(requests, 6, (48, 2, head), dtype, _CPU)
-            _check_in_place(compare, write, device, attention.write_cache_on_card, attention_reference.write_cache, "cache")
-            _check_in_place(compare, call, device, attention.attend_on_card, attention_reference.attend, "out")
+            _check_in_place(
+                compare,
+                write,
+                device,
+                attention.write_cache_on_card,
+                attention_reference.write_cache,
+                "cache",
+            )
+            _check_in_place(
+                compare, call, device, attention.attend_on_card, attention_reference.attend, "out"
+            )
 
 
 def check_deltanet(device: torch.device) -> None:

@@ -28,7 +28,9 @@ def current_mode() -> Mode | None:
             "'ptx' for a newer GPU or 'cpu' for none."
         )
     if setting == "ptx" and not visible_gpus():
-        raise SystemExit(f"{SWITCH}=ptx needs an NVIDIA GPU, and none is visible. Try {SWITCH}=cpu.")
+        raise SystemExit(
+            f"{SWITCH}=ptx needs an NVIDIA GPU, and none is visible. Try {SWITCH}=cpu."
+        )
     if setting:
         mode = Mode[setting.upper()]
     elif has_volta() and any(gpu.is_volta for gpu in visible_gpus()[:1]):

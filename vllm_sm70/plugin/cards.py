@@ -77,7 +77,9 @@ def _visible(setting: str | None) -> list[Gpu]:
     if setting is None and len({gpu.name for gpu in gpus}) < 2:
         return gpus
     # CUDA puts the cards that it thinks fastest first, and has its own rules for the setting.
-    uuids = subprocess.check_output([sys.executable, "-I", "-c", _ASK_CUDA], text=True) if gpus else ""
+    uuids = (
+        subprocess.check_output([sys.executable, "-I", "-c", _ASK_CUDA], text=True) if gpus else ""
+    )
     return [gpu for uuid in uuids.split() for gpu in gpus if gpu.uuid == uuid]
 
 

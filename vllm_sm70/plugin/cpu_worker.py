@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from vllm.v1.worker.cpu_worker import CPUWorker
 
-from vllm_sm70.plugin.patches import replace_cpu_kernels
 from vllm_sm70.plugin.logits import watch_logits
+from vllm_sm70.plugin.patches import replace_cpu_kernels
 
 
 class CpuWorker(CPUWorker):

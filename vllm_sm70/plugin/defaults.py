@@ -37,14 +37,26 @@ def for_model(arguments: EngineArgs, model: ModelConfig) -> None:
             arguments.mamba_ssm_cache_dtype = "float32"
         # A chunk must then hold a whole page, which can be a few thousand tokens.
         if in_chunks and (arguments.max_num_batched_tokens or 4096) >= 4096:
-            _choose(arguments, "enable_prefix_caching", True, "a chat's next turn starts from its last")
+            _choose(
+                arguments, "enable_prefix_caching", True, "a chat's next turn starts from its last"
+            )
     if in_chunks:
-        _choose(arguments, "max_num_batched_tokens", max(4096, arguments.max_num_seqs), "the chunk of a long prompt")
+        _choose(
+            arguments,
+            "max_num_batched_tokens",
+            max(4096, arguments.max_num_seqs),
+            "the chunk of a long prompt",
+        )
     family = model.hf_config.model_type
     if model.multimodal_config and family.startswith(("qwen3_5", "qwen3_vl")):
         tokens = 2048 if small else 4096
         size = {"shortest_edge": 64 * _PIXELS_A_TOKEN, "longest_edge": tokens * _PIXELS_A_TOKEN}
-        _choose(arguments, "mm_processor_kwargs", {"size": size}, f"an image or a video takes at most {tokens} tokens")
+        _choose(
+            arguments,
+            "mm_processor_kwargs",
+            {"size": size},
+            f"an image or a video takes at most {tokens} tokens",
+        )
         model.multimodal_config.mm_processor_kwargs = arguments.mm_processor_kwargs
     if family.startswith("qwen3"):
         _suggest(model)

@@ -28,11 +28,13 @@ def _group(rank: int = 0, size: int = 1) -> SimpleNamespace:
 def as_rank(config: VllmConfig, rank: int, stage: int = 0) -> Iterator[None]:
     parallel = config.parallel_config
     tensor = _group(rank, parallel.tensor_parallel_size)
-    alone = dict.fromkeys(("_DP", "_PCP", "_DCP"), _group())
+    alone = _group()
     pipeline = _group(stage, parallel.pipeline_parallel_size)
     device = config.load_config.device or config.device_config.device
     with (
-        patch.multiple(parallel_state, _TP=tensor, _EP=tensor, _PP=pipeline, **alone),
+        patch.multiple(
+            parallel_state, _TP=tensor, _EP=tensor, _PP=pipeline, _DP=alone, _PCP=alone, _DCP=alone
+        ),
         patch.object(current_platform, "current_device", lambda: device, create=True),
         set_current_vllm_config(config),
     ):

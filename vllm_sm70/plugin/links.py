@@ -19,7 +19,9 @@ for a, b in itertools.permutations(range(int(sys.argv[1])), 2):
 
 def peer_fault(cards: int) -> str | None:
     """Copies between the first cards in another process, where a hang can be ended."""
-    probe = subprocess.Popen([sys.executable, "-c", _PROBE, str(cards)], stderr=subprocess.PIPE, text=True)
+    probe = subprocess.Popen(
+        [sys.executable, "-c", _PROBE, str(cards)], stderr=subprocess.PIPE, text=True
+    )
     try:
         _, errors = probe.communicate(timeout=PROBE_SECONDS)
     except subprocess.TimeoutExpired:
@@ -27,5 +29,7 @@ def peer_fault(cards: int) -> str | None:
         probe.kill()
         return f"a copy between the cards did not end in {PROBE_SECONDS} s"
     if probe.returncode:
-        return errors.strip().rpartition("\n")[2] or f"the probe ended with status {probe.returncode}"
+        return (
+            errors.strip().rpartition("\n")[2] or f"the probe ended with status {probe.returncode}"
+        )
     return None

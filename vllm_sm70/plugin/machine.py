@@ -17,7 +17,8 @@ from vllm_sm70.formats.errors import Refusal
 from vllm_sm70.plugin.cards import driver_version
 
 _KERNEL_MODULE = Path("/proc/driver/nvidia/version")
-_REINSTALL = f"{sys.executable} -m pip install --force-reinstall --no-deps"
+_PIP = f"{sys.executable} -m pip"
+_REINSTALL = f"{_PIP} install --force-reinstall --no-deps"
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,9 @@ def _driver() -> Finding:
     if _KERNEL_MODULE.exists() and "Open Kernel Module" in _KERNEL_MODULE.read_text():
         return Finding("driver", "the open kernel module, which has no Volta", cure)
     version = driver_version()
-    return Finding.of("driver", version or "none", version and 525 <= int(version.split(".")[0]) <= 580, cure)
+    return Finding.of(
+        "driver", version or "none", version and 525 <= int(version.split(".")[0]) <= 580, cure
+    )
 
 
 def _libraries() -> Iterator[Finding]:
@@ -53,13 +56,23 @@ def _libraries() -> Iterator[Finding]:
         return Finding.of(name, f"{which}, {'with' if ok else 'without'} sm_70 code", ok, cure)
 
     architectures = (torch._C._cuda_getArchFlags() or "").split()
-    yield code("torch", torch.__version__, "sm_70" in architectures, f"{sys.executable} -m pip install --force-reinstall torch==2.10.0")
+    yield code(
+        "torch",
+        torch.__version__,
+        "sm_70" in architectures,
+        f"{_PIP} install --force-reinstall torch==2.10.0",
+    )
     vllm = distribution("vllm")
-    yield code("vLLM", vllm.version, has_sm70_code(vllm.locate_file("vllm/_C.abi3.so")), f"{_REINSTALL} vllm==0.19.1")
+    yield code(
+        "vLLM",
+        vllm.version,
+        has_sm70_code(vllm.locate_file("vllm/_C.abi3.so")),
+        f"{_REINSTALL} vllm==0.19.1",
+    )
     # The CUDA 12 and 13 packages write the same file, so their metadata says nothing.
     loaded = re.findall(r"/.*/libnccl\.so.*", Path("/proc/self/maps").read_text())
     nccl = os.environ.get("VLLM_NCCL_SO_PATH") or next(iter(loaded), "none")
-    cure = f"{sys.executable} -m pip uninstall -y nvidia-nccl-cu13; {_REINSTALL} nvidia-nccl-cu12==2.27.5"
+    cure = f"{_PIP} uninstall -y nvidia-nccl-cu13; {_REINSTALL} nvidia-nccl-cu12==2.27.5"
     yield code("NCCL", nccl, has_sm70_code(nccl), cure)
 
 

@@ -33,7 +33,11 @@ def around_model_config(
 
 def local_ranks(arguments: EngineArgs) -> int:
     ranks = arguments.tensor_parallel_size * arguments.pipeline_parallel_size
-    return int(ranks * (arguments.data_parallel_size_local or arguments.data_parallel_size) // arguments.nnodes)
+    return int(
+        ranks
+        * (arguments.data_parallel_size_local or arguments.data_parallel_size)
+        // arguments.nnodes
+    )
 
 
 @cache
@@ -53,7 +57,9 @@ def replace_cpu_kernels() -> None:
 
 
 def _copy_states(sources: torch.Tensor, targets: torch.Tensor, sizes: torch.Tensor) -> None:
-    for source, target, size in zip(sources.tolist(), targets.tolist(), sizes.tolist(), strict=True):
+    for source, target, size in zip(
+        sources.tolist(), targets.tolist(), sizes.tolist(), strict=True
+    ):
         ctypes.memmove(target, source, size)
 
 

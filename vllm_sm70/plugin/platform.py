@@ -53,7 +53,10 @@ class Sm70:
     ) -> str:
         from vllm_sm70.plugin.layers.attention import BACKEND
 
-        if not attn_selector_config.use_mla and getattr(selected_backend, "name", "CUSTOM") == "CUSTOM":
+        if (
+            not attn_selector_config.use_mla
+            and getattr(selected_backend, "name", "CUSTOM") == "CUSTOM"
+        ):
             return BACKEND
         if (attn_selector_config.kv_cache_dtype or "").startswith("fp8"):
             raise Refusal(

@@ -20,7 +20,9 @@ def has_deltanet(model: ModelConfig) -> bool:
 
 def check_flags(arguments: EngineArgs) -> None:
     if str(arguments.dtype).endswith("bfloat16"):
-        raise Refusal("--dtype bfloat16: a V100 has no bfloat16. Leave the flag out, to use float16.")
+        raise Refusal(
+            "--dtype bfloat16: a V100 has no bfloat16. Leave the flag out, to use float16."
+        )
     if arguments.enable_lora:
         raise Refusal("--enable-lora: vllm-sm70 has no LoRA. Merge the adapter into the model.")
     if arguments.decode_context_parallel_size * arguments.prefill_context_parallel_size > 1:
@@ -33,7 +35,9 @@ def check_model(arguments: EngineArgs, model: ModelConfig) -> None:
     needs_our_kernels = model.quantization or has_deltanet(model)
     if model.dtype != torch.float16 and needs_our_kernels:
         if str(arguments.dtype) != "auto":
-            raise Refusal(f"--dtype {arguments.dtype}: our kernels take float16. Leave the flag out.")
+            raise Refusal(
+                f"--dtype {arguments.dtype}: our kernels take float16. Leave the flag out."
+            )
         raise Refusal(
             f"{model.hf_config.model_type} models overflow in float16, the only type that our "
             "kernels take, and a V100 has no bfloat16. Use another model, or this one unquantised."
@@ -45,7 +49,10 @@ def check_model(arguments: EngineArgs, model: ModelConfig) -> None:
         )
     if not has_deltanet(model):
         return
-    if arguments.mamba_ssm_cache_dtype not in ("auto", "float32") or arguments.mamba_cache_dtype == "float32":
+    if (
+        arguments.mamba_ssm_cache_dtype not in ("auto", "float32")
+        or arguments.mamba_cache_dtype == "float32"
+    ):
         raise Refusal(
             "DeltaNet keeps its state in float32 and its convolution's inputs in float16. "
             "Leave out --mamba-ssm-cache-dtype and --mamba-cache-dtype."

@@ -31,7 +31,11 @@ def _needs(model: Any) -> Iterator[tuple[tuple[Kernel, ...], Callable[..., None]
             format = kernel_weights(list(layer.down), gated=False).format
             yield tuple(expert_kernels(format)), selfcheck.check_experts, (format,)
         elif isinstance(impl := getattr(layer, "impl", None), SM70AttentionImpl) and impl.tile:
-            yield tuple(attention_kernels(impl.tile)), selfcheck.check_attention, (impl.cache_dtype, impl.head_size)
+            yield (
+                tuple(attention_kernels(impl.tile)),
+                selfcheck.check_attention,
+                (impl.cache_dtype, impl.head_size),
+            )
         elif isinstance(layer, SM70GatedDeltaNet):
             yield tuple(DELTANET.values()), selfcheck.check_deltanet, ()
 
@@ -44,4 +48,9 @@ def check_kernels(model: torch.nn.Module, device: torch.device) -> None:
     started = time.monotonic()
     for _, check, arguments in needs:
         check(*arguments, device)
-    logger.info("%d kernels gave right answers on %s, in %.1f s.", len(kernels), device, time.monotonic() - started)
+    logger.info(
+        "%d kernels gave right answers on %s, in %.1f s.",
+        len(kernels),
+        device,
+        time.monotonic() - started,
+    )

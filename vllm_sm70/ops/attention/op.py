@@ -17,7 +17,13 @@ _NO_WINDOW = 1 << 30
 
 def _heads(tensor: torch.Tensor) -> Fields:
     token, head, last = tensor.stride()
-    if tensor.dtype != torch.float16 or last != 1 or token % 8 or head % 8 or tensor.data_ptr() % 16:
+    if (
+        tensor.dtype != torch.float16
+        or last != 1
+        or token % 8
+        or head % 8
+        or tensor.data_ptr() % 16
+    ):
         raise ValueError(
             "Attention needs fp16 heads that are contiguous and start on 16 bytes, "
             f"not {tensor.dtype} with strides {tensor.stride()}."
@@ -36,8 +42,17 @@ def write_cache_on_card(call: CacheWrite) -> None:
     kernel = ATTENTION_WRITE[FORMATS[call.cache.dtype]]
     heads, octets = call.cache.shape[3], call.cache.shape[4] // 8
     if tokens := len(call.slots):
-        launch = Launch(kernel, (tokens, ceil_div(heads * octets, kernel.threads), 1), kernel.threads)
-        fields = (*_heads(call.keys), *_heads(call.values), *_cache(call), call.slots, heads, octets)
+        launch = Launch(
+            kernel, (tokens, ceil_div(heads * octets, kernel.threads), 1), kernel.threads
+        )
+        fields = (
+            *_heads(call.keys),
+            *_heads(call.values),
+            *_cache(call),
+            call.slots,
+            heads,
+            octets,
+        )
         card_for(call.cache.device).launch(launch, *fields)
 
 
@@ -67,7 +82,11 @@ def attend_on_card(call: Attention) -> None:
 
 
 write_cache = define_in_place(
-    "write_cache", CacheWrite, writes=("cache",), cuda=write_cache_on_card, cpu=reference.write_cache
+    "write_cache",
+    CacheWrite,
+    writes=("cache",),
+    cuda=write_cache_on_card,
+    cpu=reference.write_cache,
 )
 attend = define_in_place(
     "attend", Attention, writes=("out",), cuda=attend_on_card, cpu=reference.attend

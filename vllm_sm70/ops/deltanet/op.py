@@ -22,19 +22,25 @@ def _launch(role: str, *grid: int) -> Launch:
     return Launch(DELTANET[role], (x, y, z), DELTANET[role].threads, _SHARED_BYTES.get(role, 0))
 
 
+def _strided(tensor: torch.Tensor, dims: int = 2) -> Fields:
+    return tensor, *tensor.stride()[:dims]
+
+
 def _layer(call: DeltaNet) -> Fields:
     _, key_heads, group = call.b.shape
     parts = (call.q, call.k, call.v, call.z, call.b, call.a)
     return (
         *(call.starts, call.lengths, len(call.lengths)),
-        *(call.history, *call.history.stride()[:2], call.matrices, call.matrices.stride(0)),
+        *(*_strided(call.history), *_strided(call.matrices, dims=1)),
         *(call.pages, call.pages.shape[1], call.padding_page, call.accepted, call.drafting),
-        *(field for part in parts for field in (part, *part.stride()[:2])),
+        *(field for part in parts for field in _strided(part)),
         *(call.taps, call.a_log, call.dt_bias, key_heads, group, ceil_div(1 << 16, group)),
     )
 
 
-def workspace(out: torch.Tensor, requests: int, channels: int, prefills: bool) -> list[torch.Tensor]:
+def workspace(
+    out: torch.Tensor, requests: int, channels: int, prefills: bool
+) -> list[torch.Tensor]:
     """The results before their norm, and for prefill the two tensors of `Chunks`."""
     tokens, value_heads = len(out), out.shape[1] // HEAD
     tensors = [out.new_empty(out.shape, dtype=torch.float32)]

@@ -45,13 +45,20 @@ class _Layer:
 
         w = self.down
         y, output = new_output(self.x, self.tokens, w)
-        launch = plan_few(self.tiles.down, self.tokens, w.n, most * w.k, sms).launch(w.n, 1, 8 * most)
-        self.card.launch(launch, *activations(hidden), *w.fields, *output, *visits, most, self.tokens)
+        launch = plan_few(self.tiles.down, self.tokens, w.n, most * w.k, sms).launch(
+            w.n, 1, 8 * most
+        )
+        self.card.launch(
+            launch, *activations(hidden), *w.fields, *output, *visits, most, self.tokens
+        )
         return y
 
     def dispatch(self) -> tuple[torch.Tensor, torch.Tensor]:
         rows = self.tiles.grouped.rows
-        order, runs = self._integers(self.pairs), self._integers(self.pairs // rows + self.experts, 4)
+        order, runs = (
+            self._integers(self.pairs),
+            self._integers(self.pairs // rows + self.experts, 4),
+        )
         launch = Launch(EXPERT_DISPATCH, (self.experts, 1, 1), EXPERT_DISPATCH.threads, 8 * WARP)
         self.card.launch(launch, *self.routing, order, runs, len(runs), rows)
         return order, runs

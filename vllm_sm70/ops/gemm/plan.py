@@ -10,6 +10,7 @@ from vllm_sm70.tiles import BATCH_TILES, CHUNK, DECODE_TILES, WARP, BatchTile, D
 
 DECODE_ROWS = 16
 BATCH_ROWS = 512
+"""Where cuBLAS makes up for expanding the weights, at a V100's rates: see docs/gemm.md."""
 EXPANDED_VALUES = 32 << 20
 """The size of the fp16 buffer that prefill expands weights into."""
 
@@ -60,8 +61,12 @@ def decode_warps(tile: DecodeTile, n: int, k: int, sms: int) -> int:
 def _plan_decode(format: str, m: int, n: int, k: int, sms: int) -> DecodePlan:
     rows = 8 * ceil_div(m, 8)
 
-    def busiest_sm(tile: DecodeTile) -> int:
-        return ceil_div(ceil_div(n, tile.columns), sms) * (tile.columns + rows)
+    def busiest_sm(tile: DecodeTile) -> float:
+        blocks = ceil_div(ceil_div(n, tile.columns), sms)
+        idle = tile.sm_warps % blocks / tile.sm_warps if blocks < tile.sm_warps else 0
+        # Each block also reads the activations, which costs about a column for each row. Warps
+        # that no block can use mean fewer loads in flight.
+        return blocks * (tile.columns + rows) * (1 + idle / 5)
 
     tile = min((t for t in DECODE_TILES if (t.format, t.rows) == (format, rows)), key=busiest_sm)
     return DecodePlan(tile, decode_warps(tile, n, k, sms))
@@ -71,15 +76,19 @@ def batch_share(tile: BatchTile, m: int, n: int, k: int, sms: int) -> int:
     blocks = max(1, sms * tile.sm_blocks // ceil_div(m, tile.rows))
     tiles, stages = ceil_div(n, tile.columns), tile.stages(k)
     even, whole = ceil_div(tiles * stages, blocks), ceil_div(tiles, blocks) * stages
+    # The launch that adds partial sums costs about three stages.
     return whole if whole - even <= 3 else even
 
 
 def _plan_batch(format: str, m: int, n: int, k: int, sms: int) -> BatchPlan:
     def cost(tile: BatchTile) -> tuple[int, int]:
-        # Unpacking a weight takes as long as multiplying it by 18 rows. Wide tiles read the
-        # activations less often, but have larger partial sums, which only many rows make up for.
         passes = ceil_div(m, tile.rows)
-        return passes * (tile.rows + 18), -tile.columns if passes > 2 else tile.columns
+        # Wide tiles read the activations less often, but have larger partial sums. The narrowest
+        # is for layers that give each SM one whole tile, and so need no partial sums.
+        fills_the_sms = passes == 1 and 0.9 * sms < ceil_div(n, 64) <= sms
+        width = 64 if fills_the_sms else 256 if passes > 2 else 128
+        # Unpacking a weight takes as long as multiplying it by 18 rows.
+        return passes * (tile.rows + 18), abs(tile.columns - width)
 
     tile = min((t for t in BATCH_TILES if t.format == format), key=cost)
     return BatchPlan(tile, batch_share(tile, m, n, k, sms))

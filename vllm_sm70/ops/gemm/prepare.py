@@ -63,7 +63,9 @@ def prepare(weight: AwqWeight) -> PreparedWeight:
     )
 
 
-def random_prepared(n: int, k: int, group_size: int, bits: int, device: torch.device) -> PreparedWeight:
+def random_prepared(
+    n: int, k: int, group_size: int, bits: int, device: torch.device
+) -> PreparedWeight:
     """A weight that keeps activations near their size."""
     integers = partial(torch.randint, dtype=torch.uint8, device=device)
     scales = torch.rand(k // group_size, n, dtype=torch.float16, device=device)
@@ -82,7 +84,9 @@ def pair_halves(tensor: torch.Tensor, dim: int) -> torch.Tensor:
 def gated(prepared: PreparedWeight) -> PreparedWeight:
     """The same [gate | up] weight with SiLU-and-multiply as its epilogue."""
     words, scales, zeros, _ = prepared
-    return PreparedWeight(pair_halves(words, 2), pair_halves(scales, 1), pair_halves(zeros, 1), True)
+    return PreparedWeight(
+        pair_halves(words, 2), pair_halves(scales, 1), pair_halves(zeros, 1), True
+    )
 
 
 def _check(weight: AwqWeight) -> None:

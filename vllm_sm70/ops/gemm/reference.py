@@ -16,7 +16,7 @@ _expanded = WeakTensorKeyDictionary()
 def dequantise(words: torch.Tensor, scales: torch.Tensor, zeros: torch.Tensor) -> torch.Tensor:
     """The fp16 [N, K] matrix that the kernels multiply by, bit for bit."""
     values = kernel_packing(bits_of(words)).unpack(words.permute(2, 0, 1, 3).flatten(1))
-    groups = values.unflatten(1, (len(scales), -1)).half()
+    groups: torch.Tensor = values.unflatten(1, (len(scales), -1)).half()
     return ((groups - zeros.T[..., None]) * scales.T[..., None]).flatten(1)
 
 

@@ -1,4 +1,4 @@
-"""Our attention backend. It extends vLLM's Triton one, which keeps the layers that we cannot run."""
+"""Our attention backend. It extends vLLM's Triton one, which runs the layers that we cannot."""
 
 from __future__ import annotations
 
@@ -40,7 +40,9 @@ class SM70AttentionBuilder(TritonAttentionMetadataBuilder):
     # A graph holds the launches for one mix of requests, and lengths are read on the device.
     _cudagraph_support = AttentionCGSupport.UNIFORM_BATCH
 
-    def build(self, common_prefix_len: int, common_attn_metadata: Any, fast_build: bool = False) -> Any:
+    def build(
+        self, common_prefix_len: int, common_attn_metadata: Any, fast_build: bool = False
+    ) -> Any:
         metadata = super().build(common_prefix_len, common_attn_metadata, fast_build)
         metadata.mix = batch_mix(common_attn_metadata)
         return metadata
@@ -52,17 +54,26 @@ class SM70AttentionImpl(TritonAttentionImpl):
         # Triton cannot compile e4m3 for sm_70, and our kernels take fp16 queries.
         self.supports_quant_query_input = False
         if self.kv_cache_dtype not in _CACHE_DTYPES:
-            raise Refusal(f"--kv-cache-dtype {self.kv_cache_dtype}: use one of {', '.join(_CACHE_DTYPES)}.")
+            raise Refusal(
+                f"--kv-cache-dtype {self.kv_cache_dtype}: use one of {', '.join(_CACHE_DTYPES)}."
+            )
         self.cache_dtype = _CACHE_DTYPES[self.kv_cache_dtype]
         self.tile = None
         if not (lack := self._lack(get_current_vllm_config().model_config)):
             self.tile = ATTENTION_TILES[FORMATS[self.cache_dtype], self.head_size]
         elif self.cache_dtype != torch.float16:
-            raise Refusal(f"This model has {lack}, so it can have no 8-bit KV cache. Leave out --kv-cache-dtype.")
+            raise Refusal(
+                f"This model has {lack}, so it can have no 8-bit KV cache. "
+                "Leave out --kv-cache-dtype."
+            )
         elif not current_platform.is_cuda():
-            raise Refusal(f"This model has {lack}, which only vLLM's Triton attention runs. That needs a GPU.")
+            raise Refusal(
+                f"This model has {lack}, which only vLLM's Triton attention runs. That needs a GPU."
+            )
         else:
-            logger.warning_once("Attention runs on vLLM's slower Triton kernel: the model has %s.", lack)
+            logger.warning_once(
+                "Attention runs on vLLM's slower Triton kernel: the model has %s.", lack
+            )
 
     def _lack(self, model: Any) -> str | None:
         needs = {
@@ -76,12 +87,22 @@ class SM70AttentionImpl(TritonAttentionImpl):
         }
         return next((need for need, found in needs.items() if found), None)
 
-    def _cache(self, layer: Any, kv_cache: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        scales = getattr(layer, "k_scale", layer._k_scale), getattr(layer, "v_scale", layer._v_scale)
+    def _cache(
+        self, layer: Any, kv_cache: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        scales = (
+            getattr(layer, "k_scale", layer._k_scale),
+            getattr(layer, "v_scale", layer._v_scale),
+        )
         return kv_cache.view(self.cache_dtype), *scales
 
     def do_kv_cache_update(
-        self, layer: Any, key: torch.Tensor, value: torch.Tensor, kv_cache: torch.Tensor, slot_mapping: torch.Tensor
+        self,
+        layer: Any,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        kv_cache: torch.Tensor,
+        slot_mapping: torch.Tensor,
     ) -> None:
         if self.tile is None:
             super().do_kv_cache_update(layer, key, value, kv_cache, slot_mapping)
@@ -100,10 +121,22 @@ class SM70AttentionImpl(TritonAttentionImpl):
         **options: Any,
     ) -> Any:
         if self.tile is None or attn_metadata is None:
-            return super().forward(layer, query, key, value, kv_cache, attn_metadata, output, **options)
+            return super().forward(
+                layer, query, key, value, kv_cache, attn_metadata, output, **options
+            )
         batch = (attn_metadata.block_table, attn_metadata.query_start_loc, attn_metadata.seq_lens)
         window = self.sliding_window[0] + 1
-        attend(Attention(*self._cache(layer, kv_cache), query, output, *batch, self.scale, window, *attn_metadata.mix))
+        attend(
+            Attention(
+                *self._cache(layer, kv_cache),
+                query,
+                output,
+                *batch,
+                self.scale,
+                window,
+                *attn_metadata.mix,
+            )
+        )
         return output
 
 

@@ -23,7 +23,7 @@ class SM70GatedDeltaNet(GatedDeltaNetAttention):
         if found != (HEAD, HEAD, TAPS, "silu"):
             raise Refusal(
                 f"{self.prefix}: its key size, value size, convolution and activation are {found}. "
-                f"vllm-sm70 runs {(HEAD, HEAD, TAPS, 'silu')}, as in Qwen3.5, Qwen3.6 and Qwen3-Next."
+                f"vllm-sm70 runs {(HEAD, HEAD, TAPS, 'silu')}, as in Qwen3.6 and Qwen3-Next."
             )
 
     def get_attn_backend(self) -> type[SM70DeltaNetBackend]:
@@ -38,7 +38,7 @@ class SM70GatedDeltaNet(GatedDeltaNetAttention):
         output[: hidden_states.shape[0]], _ = self.out_proj(core)
 
     def _parts(self, projection: torch.Tensor, widths: list[int]) -> list[torch.Tensor]:
-        """Views by key head. Qwen3-Next keeps a key head's parts together, Qwen3.5 a part's heads."""
+        """Views by key head. Qwen3-Next orders by head and then by part, Qwen3.5 the other way."""
         heads = self.num_k_heads // self.tp_size
         if self.gqa_interleaved_layout:
             return list(projection.unflatten(1, (heads, -1)).split(widths, dim=2))
@@ -55,6 +55,19 @@ class SM70GatedDeltaNet(GatedDeltaNetAttention):
             workspace(core_attn_out.zero_(), self._most_requests, channels, prefills=True)
             return
         group = self.num_v_heads // self.num_k_heads
-        inputs = (*self._parts(mixed_qkv, [HEAD, HEAD, group * HEAD, group * HEAD]), *self._parts(b, [group, group]))
-        weights = (self.conv1d.weight[:, 0], self.A_log, self.dt_bias, self.norm.weight, self.layer_norm_epsilon)
-        deltanet(DeltaNet._make((*inputs, core_attn_out, *weights, *self.kv_cache, *batches[self.prefix])))
+        inputs = (
+            *self._parts(mixed_qkv, [HEAD, HEAD, group * HEAD, group * HEAD]),
+            *self._parts(b, [group, group]),
+        )
+        weights = (
+            self.conv1d.weight[:, 0],
+            self.A_log,
+            self.dt_bias,
+            self.norm.weight,
+            self.layer_norm_epsilon,
+        )
+        deltanet(
+            DeltaNet._make(
+                (*inputs, core_attn_out, *weights, *self.kv_cache, *batches[self.prefix])
+            )
+        )

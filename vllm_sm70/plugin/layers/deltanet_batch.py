@@ -28,7 +28,9 @@ class SM70DeltaNetBuilder(GDNAttentionMetadataBuilder):
     """Describes every request the same way, in buffers that every step rewrites. So a short prompt
     that replays a decode graph is still treated as a prompt."""
 
-    def __init__(self, kv_cache_spec: Any, layer_names: list[str], vllm_config: Any, device: torch.device) -> None:
+    def __init__(
+        self, kv_cache_spec: Any, layer_names: list[str], vllm_config: Any, device: torch.device
+    ) -> None:
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
         most = max(vllm_config.scheduler_config.max_num_seqs, self.decode_cudagraph_max_bs)
         self._pages = torch.zeros(most, 1 + self.num_spec, dtype=torch.int32, device=device)
@@ -46,8 +48,14 @@ class SM70DeltaNetBuilder(GDNAttentionMetadataBuilder):
     ) -> DeltaNetBatch:
         common, mode = common_attn_metadata, self.vllm_config.cache_config.mamba_cache_mode
         count = len(common.seq_lens)
-        pages, accepted, drafting = self._pages[:count], self._accepted[:count], self._drafting[:count]
-        table = mamba_get_block_table_tensor(common.block_table_tensor, common.seq_lens, self.kv_cache_spec, mode)
+        pages, accepted, drafting = (
+            self._pages[:count],
+            self._accepted[:count],
+            self._drafting[:count],
+        )
+        table = mamba_get_block_table_tensor(
+            common.block_table_tensor, common.seq_lens, self.kv_cache_spec, mode
+        )
         pages.copy_(table[:, : pages.shape[1]])
 
         # In a step without drafts the runner does not pass the counts, though the step before may

@@ -23,7 +23,8 @@ _PROJECTIONS = {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
 def _require_supported(layer: Any, experts_here: int, hidden: int, inner: int) -> None:
     moe = layer.moe_config
     faults = {
-        f"{experts_here} experts on a rank, and we take {MOST_EXPERTS}": experts_here > MOST_EXPERTS,
+        f"{experts_here} experts on a rank, and we take {MOST_EXPERTS}": experts_here
+        > MOST_EXPERTS,
         f"{layer.top_k} experts a token, and we take {MOST_CHOICES}": layer.top_k > MOST_CHOICES,
         f"the activation {moe.activation.value}, and we have silu": moe.activation.value != "silu",
         "experts with biases": moe.has_bias,
@@ -52,7 +53,11 @@ class SM70Experts(FusedMoEMethodBase):
         params_dtype: torch.dtype,
         **attributes: Any,
     ) -> None:
-        self._count, self._hidden, self._inner = num_experts, hidden_size, intermediate_size_per_partition
+        self._count, self._hidden, self._inner = (
+            num_experts,
+            hidden_size,
+            intermediate_size_per_partition,
+        )
         _require_supported(layer, self._count, self._hidden, self._inner)
         places = range(num_experts) if layer.expert_map is None else layer.expert_map.tolist()
         self._places = {expert: place for expert, place in enumerate(places) if place >= 0}
@@ -80,7 +85,10 @@ class SM70Experts(FusedMoEMethodBase):
         if isinstance(matrix, QuantisedTensor):
             matrix.stored()
         name = f"{layer.layer_name}.{expert_id}.{_PROJECTIONS[shard_id]}"
-        ranges = [range(layer.tp_rank * self._inner, (layer.tp_rank + 1) * self._inner), range(self._hidden)]
+        ranges = [
+            range(layer.tp_rank * self._inner, (layer.tp_rank + 1) * self._inner),
+            range(self._hidden),
+        ]
         shape = [layer.tp_size * self._inner, self._hidden]
         if shard_id == "w2":
             ranges.reverse()
@@ -90,7 +98,9 @@ class SM70Experts(FusedMoEMethodBase):
         outputs = torch.arange(ranges[0].start, ranges[0].stop, device="cpu")
         shard = take_shard(name, matrix, outputs, ranges[1], parameter.device)
         if shard.gather is not None:
-            raise Refusal(f"{name}: experts cannot reorder their activations. Use a checkpoint without that.")
+            raise Refusal(
+                f"{name}: experts cannot reorder their activations. Use a checkpoint without that."
+            )
         self._put(layer, name, shard_id, self._places[expert_id], shard)
         self._waiting.discard((expert_id, shard_id))
         return True
@@ -100,7 +110,10 @@ class SM70Experts(FusedMoEMethodBase):
         stack = layer.down if is_down else layer.gate_up
         # Gate and up take turns along the outputs, which is this dimension of each tensor.
         dims, step = ((2, 1, 1) if len(tensors) == 3 else (0,)), 1 if is_down else 2
-        shapes = [[*t.shape[:d], t.shape[d] * step, *t.shape[d + 1 :]] for t, d in zip(tensors, dims, strict=True)]
+        shapes = [
+            [*t.shape[:d], t.shape[d] * step, *t.shape[d + 1 :]]
+            for t, d in zip(tensors, dims, strict=True)
+        ]
         kind = len(tensors) == 3 and tensors[0].shape[1]
         if not stack:
             stack.extend(
@@ -114,7 +127,9 @@ class SM70Experts(FusedMoEMethodBase):
             )
         self._kind = kind
         for whole, tensor, dim in zip(stack, tensors, dims, strict=True):
-            whole.data.unflatten(1 + dim, (-1, step)).select(2 + dim, int(shard_id == "w3"))[place] = tensor
+            whole.data.unflatten(1 + dim, (-1, step)).select(2 + dim, int(shard_id == "w3"))[
+                place
+            ] = tensor
 
     def fill_at_random(self, layer: Any) -> None:
         scheme = layer.quant_config.expected_scheme(f"{layer.layer_name}.0.gate_proj")

@@ -35,7 +35,10 @@ class Part(torch.nn.Module):
     def can_join(a: Shard, b: Shard) -> bool:
         def kind(shard: Shard) -> object:
             weight = shard.weight
-            layout = isinstance(weight, PreparedWeight) and (weight.words.shape[:2], len(weight.scales))
+            layout = isinstance(weight, PreparedWeight) and (
+                weight.words.shape[:2],
+                len(weight.scales),
+            )
             return layout, shard.gather is not None and shard.gather.tolist()
 
         return kind(a) == kind(b)
@@ -68,7 +71,11 @@ class SM70TurboMindLinearKernel(LinearMethodBase):
         params_dtype: torch.dtype,
         **attributes: Any,
     ) -> None:
-        self._sizes, self._k, self._whole_k = output_partition_sizes, input_size_per_partition, input_size
+        self._sizes, self._k, self._whole_k = (
+            output_partition_sizes,
+            input_size_per_partition,
+            input_size,
+        )
         self._filled = torch.zeros(sum(self._sizes), dtype=torch.bool, device="cpu")
         self._shards: dict[int, Shard] = {}
         # It holds nothing, and is there for the model to call its loader.
@@ -83,7 +90,9 @@ class SM70TurboMindLinearKernel(LinearMethodBase):
         layer.weight_loader(numbers, torch.arange(count, device="cpu"), *shard_id)
         return numbers.data
 
-    def _load(self, layer: Any, parameter: torch.Tensor, matrix: torch.Tensor, *shard_id: Any) -> None:
+    def _load(
+        self, layer: Any, parameter: torch.Tensor, matrix: torch.Tensor, *shard_id: Any
+    ) -> None:
         if isinstance(matrix, QuantisedTensor):
             matrix.stored()
         if matrix.shape[1:] != (self._whole_k,):
@@ -121,7 +130,11 @@ class SM70TurboMindLinearKernel(LinearMethodBase):
         parts = fused.get(own, [own])
         pieces = self._filled.split(self._sizes)
         # A module that fills several pieces, as in_proj_qkv does, comes first.
-        owners = (parts[max(0, i + len(parts) - len(pieces))] for i, piece in enumerate(pieces) if not piece.all())
+        owners = (
+            parts[max(0, i + len(parts) - len(pieces))]
+            for i, piece in enumerate(pieces)
+            if not piece.all()
+        )
         return [parent + dot + owner for owner in dict.fromkeys(owners)]
 
     def apply(self, layer: Any, x: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:

@@ -12,7 +12,9 @@ from vllm.model_executor.layers.attention import Attention
 
 def _load(parameter: torch.nn.Parameter, scales: torch.Tensor) -> None:
     """`scales` has one for all KV heads, or one for each. Ranks may share a head."""
-    first = scales.numel() * get_tensor_model_parallel_rank() // get_tensor_model_parallel_world_size()
+    first = (
+        scales.numel() * get_tensor_model_parallel_rank() // get_tensor_model_parallel_world_size()
+    )
     parameter.data.copy_(scales.flatten()[first : first + len(parameter)])
 
 

@@ -20,20 +20,34 @@ def mark_unfilled(model: torch.nn.Module) -> list[str]:
     return [name for name, parameter in model.named_parameters() if parameter.numel()]
 
 
-def require_complete(model: torch.nn.Module, expected: list[str], loaded: set[str] | None, fused: dict[str, list[str]]) -> None:
-    """`loaded` names the parameters that the model says it filled, and `fused` each layer's parts."""
+def require_complete(
+    model: torch.nn.Module,
+    expected: list[str],
+    loaded: set[str] | None,
+    fused: dict[str, list[str]],
+) -> None:
+    """`loaded` is what the model says it filled, and `fused` names each layer's parts."""
     missing = []
     for name, layer in model.named_modules():
-        if isinstance(method := getattr(layer, "quant_method", None), SM70TurboMindLinearKernel | SM70Experts):
+        if isinstance(
+            method := getattr(layer, "quant_method", None), SM70TurboMindLinearKernel | SM70Experts
+        ):
             missing += method.missing(name, fused)
     if loaded is not None:
         missing += [name for name in expected if name not in loaded]
     if missing:
         others = f" and {len(missing) - 5} more" if len(missing) > 5 else ""
-        raise Refusal(f"The checkpoint has nothing for {', '.join(missing[:5])}{others}. {DOWNLOAD_AGAIN}")
+        raise Refusal(
+            f"The checkpoint has nothing for {', '.join(missing[:5])}{others}. {DOWNLOAD_AGAIN}"
+        )
     for name, parameter in model.named_parameters():
         # Unlike isfinite, these need no second tensor of the parameter's size.
-        if parameter.numel() and not parameter.is_meta and not torch.stack(parameter.aminmax()).isfinite().all():
+        if (
+            parameter.numel()
+            and not parameter.is_meta
+            and not torch.stack(parameter.aminmax()).isfinite().all()
+        ):
             raise Refusal(
-                f"{name}: a part of it is missing from the checkpoint, NaN or beyond fp16. {DOWNLOAD_AGAIN}"
+                f"{name}: a part of it is missing from the checkpoint, NaN or beyond fp16. "
+                f"{DOWNLOAD_AGAIN}"
             )

@@ -35,9 +35,14 @@ def load_quantised(
     if wants_cache_scales:
         make_room_for_cache_scales(model)
     elif quantisation.has_cache_scales:
-        logger.info_once("The checkpoint has scales for --kv-cache-dtype fp8. Without it they go unused.")
+        logger.info_once(
+            "The checkpoint has scales for --kv-cache-dtype fp8. Without it they go unused."
+        )
     for layer in model.modules():
-        if isinstance(layer, ParallelLMHead) and not model_config.hf_text_config.tie_word_embeddings:
+        if (
+            isinstance(layer, ParallelLMHead)
+            and not model_config.hf_text_config.tie_word_embeddings
+        ):
             accept_quantised_head(layer)
     expected = mark_unfilled(model)
     stream = Stream(tensors, names, quantisation, wants_cache_scales)
@@ -49,7 +54,9 @@ def load_quantised(
 
 
 class _Finishing(BaseModelLoader):
-    def load_model(self, vllm_config: VllmConfig, model_config: ModelConfig, prefix: str = "") -> torch.nn.Module:
+    def load_model(
+        self, vllm_config: VllmConfig, model_config: ModelConfig, prefix: str = ""
+    ) -> torch.nn.Module:
         # This registers our DeltaNet layer. vLLM's starts CUDA on import, so it waits until now.
         from vllm_sm70.plugin.startup import check_kernels
 
@@ -64,7 +71,9 @@ class _Finishing(BaseModelLoader):
 
 class SM70ModelLoader(_Finishing, DefaultModelLoader):
     def load_weights(self, model: torch.nn.Module, model_config: ModelConfig) -> None:
-        _, files, are_safetensors = self._prepare_weights(model_config.model, None, model_config.revision, True, None)
+        _, files, are_safetensors = self._prepare_weights(
+            model_config.model, None, model_config.revision, True, None
+        )
         names = list(read_headers(files)) if are_safetensors else []
         if model_config.quantization is None:
             if module := min(quantised_modules(names), default=None):

@@ -33,7 +33,9 @@ def take_shard(
         if matrix.dtype not in (torch.float16, torch.bfloat16, torch.float32):
             raise Refusal(f"{layer}: its weight is {matrix.dtype} and has no scale. {SUPPORTED}")
         plain = torch.empty(len(outputs), len(inputs), dtype=torch.float16, device=device)
-        return Shard(plain if plain.is_meta else plain.copy_(matrix[outputs, inputs.start : inputs.stop]))
+        return Shard(
+            plain if plain.is_meta else plain.copy_(matrix[outputs, inputs.start : inputs.stop])
+        )
     stored = matrix.stored()
     order = InputOrder.of(stored.groups()[inputs.start : inputs.stop])
     if device.type == "meta":
@@ -50,4 +52,6 @@ def random_shard(scheme: Scheme | None, n: int, k: int, device: torch.device) ->
 
 
 def _random(bits: int, n: int, order: InputOrder, device: torch.device) -> Shard:
-    return Shard(random_prepared(n, len(order.inputs), order.group_size, bits, device), order.gather)
+    return Shard(
+        random_prepared(n, len(order.inputs), order.group_size, bits, device), order.gather
+    )

@@ -34,9 +34,11 @@ class QuantisedTensor(torch.Tensor):
             shape = (contents.n, contents.k)
         except Refusal as refusal:
             contents, shape = refusal, (0, 0)
-        tensor = torch.Tensor._make_wrapper_subclass(QuantisedTensor, shape, dtype=torch.float32, device="cpu")
-        tensor._contents = contents  # type: ignore[attr-defined]
-        return tensor  # type: ignore[return-value]
+        tensor = torch.Tensor._make_wrapper_subclass(
+            QuantisedTensor, shape, dtype=torch.float32, device=torch.device("cpu")
+        )
+        tensor._contents = contents
+        return tensor
 
     def stored(self) -> StoredWeight:
         if isinstance(self._contents, Refusal):
@@ -45,7 +47,9 @@ class QuantisedTensor(torch.Tensor):
 
     @cached_property
     def _matrix(self) -> torch.Tensor:
-        logger.info("%s is expanded to fp16, since its layer has no quantised form.", self.stored().name)
+        logger.info(
+            "%s is expanded to fp16, since its layer has no quantised form.", self.stored().name
+        )
         return dequantise(self.stored())
 
     @classmethod
@@ -74,7 +78,9 @@ class Stream:
         for name, found in self._gathered:
             if isinstance(found, dict):
                 self._last = f"{name}.weight", QuantisedTensor.of(name, found, self._quantisation)
-            elif is_cache_scale(name) and not (self._wants_cache_scales and name.endswith(("k_scale", "v_scale"))):
+            elif is_cache_scale(name) and not (
+                self._wants_cache_scales and name.endswith(("k_scale", "v_scale"))
+            ):
                 continue
             else:
                 self._last = name, found

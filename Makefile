@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV_VERSION := 0.13.15
+BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt build_support/nvrtc.py vllm_sm70/tiles.py \
+	$(shell find csrc -type f)
+BENCHMARKS := bench-gemm bench-sass bench-attention bench-deltanet bench-moe
+
+.PHONY: setup demo lint test test-served test-gpu lock $(BENCHMARKS)
+
+setup: .venv/built
+
+.venv/locked: requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv==$(UV_VERSION)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements.lock
+	touch $@
+
+.venv/built: .venv/locked $(BUILD_INPUTS)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --reinstall-package vllm-sm70 -e .
+	touch $@
+
+demo: setup
+	$(BIN)/vllm-sm70 demo
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+
+test-served: setup
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup -m served
+
+test-gpu: setup
+	$(BIN)/pytest -q -m gpu $(PYTEST_FLAGS)
+
+$(BENCHMARKS): bench-%: setup
+	$(BIN)/python -m benchmarks.$*
+
+lock:
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.10 --extra dev --no-header \
+		--no-annotate pyproject.toml -o requirements.lock

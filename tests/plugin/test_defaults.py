@@ -1,0 +1,53 @@
+"""What the plugin chooses, and that a user's own flag wins."""
+
+import pytest
+from vllm.platforms import current_platform
+
+from tests.plugin.ranks import configure
+from tests.support.models import write_27b_config
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("27b")
+    write_27b_config(folder)
+    return folder
+
+
+def choices(config):
+    return (
+        config.model_config.original_max_model_len,
+        config.scheduler_config.max_num_seqs,
+        config.scheduler_config.max_num_batched_tokens,
+        config.cache_config.enable_prefix_caching,
+        config.model_config.multimodal_config.mm_processor_kwargs,
+    )
+
+
+@pytest.mark.parametrize(
+    ("gib", "tp", "requests", "pixels"),
+    [(32, 2, 64, 4), (16, 2, 16, 2), (16, 4, 16, 2), (32, 1, 64, 4)],
+)
+def test_defaults_follow_the_card(model, gib, tp, requests, pixels, monkeypatch):
+    monkeypatch.setattr(current_platform, "get_device_total_memory", lambda: gib << 30)
+    size = {"size": {"shortest_edge": 1 << 16, "longest_edge": pixels << 20}}
+    assert choices(configure(model, tp)) == (-1, requests, 4096, True, size)
+
+
+def test_the_users_flags_win(model):
+    flags = {
+        "max_model_len": 999,
+        "max_num_seqs": 3,
+        "max_num_batched_tokens": 8192,
+        "enable_prefix_caching": False,
+    }
+    config = configure(model, mm_processor_kwargs={"max_pixels": 9999}, **flags)
+    assert choices(config) == (999, 3, 8192, False, {"max_pixels": 9999})
+
+
+def test_a_chunk_smaller_than_a_page_leaves_prefix_caching_off(model):
+    assert not configure(model, max_num_batched_tokens=512).cache_config.enable_prefix_caching
+
+
+def test_the_compile_cache_is_keyed_by_our_code(model):
+    assert configure(model).additional_config["vllm_sm70"].startswith("0.1.0+")

@@ -1,0 +1,198 @@
+"""Checkpoints and flags that must stop with one line that names the cause."""
+
+import pytest
+import torch
+import transformers
+from vllm.config import set_current_vllm_config
+from vllm.model_executor.layers.attention import Attention
+
+from tests.plugin.ranks import configure, load
+from tests.support.checkpoints import Checkpoint
+from tests.support.models import DENSE
+from tests.support.writers import Awq, Compressed, Gptq
+from vllm_sm70.formats.errors import Refusal
+
+DOWN = "model.layers.1.mlp.down_proj"
+
+
+def refused(folder, *words, **flags):
+    """vLLM's config classes wrap what is raised inside them in a ValueError of their own."""
+    with pytest.raises(ValueError) as caught:
+        load(folder, **flags)
+    assert any(all(word in line for word in words) for line in str(caught.value).splitlines()), (
+        caught.value
+    )
+    assert not isinstance(caught.value, Refusal) or "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("writer", "suffix"),
+    [
+        *(
+            (Compressed(actorder="group"), f"weight_{s}")
+            for s in ("zero_point", "scale", "packed", "g_idx")
+        ),
+        *((Awq(), suffix) for suffix in ("qweight", "qzeros", "scales")),
+        (Gptq(desc_act=True), "g_idx"),
+    ],
+)
+def test_a_missing_tensor(writer, suffix, tmp_path):
+    checkpoint = Checkpoint(tmp_path, "llama", writer)
+    with checkpoint.editing_tensors() as tensors:
+        del tensors[f"{DOWN}.{suffix}"]
+    refused(checkpoint.folder, DOWN, f"{suffix} is missing")
+
+
+@pytest.mark.parametrize(
+    ("family", "gone", "named"),
+    [
+        ("llama", "1.self_attn.k_proj.weight", "layers.1.self_attn.k_proj"),
+        ("llama", "1.self_attn.k_proj.bias", "layers.1.self_attn.qkv_proj.bias"),
+        ("llama", "model.norm", "model.norm.weight"),
+        ("llama", "lm_head", "lm_head.weight"),
+        ("hybrid", "2.linear_attn.in_proj_qkv", "2.linear_attn.in_proj_qkv."),
+        ("hybrid", "2.linear_attn.in_proj_a", "2.linear_attn.in_proj_a."),
+        ("qwen3_moe", "1.mlp.experts.5.up_proj", "layers.1.mlp.experts.5.up_proj"),
+        (
+            "qwen3_moe",
+            "1.mlp.experts.5.up_proj.weight_scale",
+            "experts.5.up_proj: weight_scale is missing",
+        ),
+    ],
+)
+def test_a_missing_part_of_the_model(family, gone, named, tmp_path):
+    checkpoint = Checkpoint(tmp_path, family)
+    with checkpoint.editing_tensors() as tensors:
+        for name in [name for name in tensors if gone in name]:
+            del tensors[name]
+    refused(checkpoint.folder, named)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "words"),
+    [
+        (
+            f"{DOWN}.weight_scale",
+            lambda t: t.index_fill(1, torch.tensor(3), 7e4),
+            (DOWN, "a scale is 70"),
+        ),
+        (
+            f"{DOWN}.weight_scale",
+            lambda t: t.index_fill(1, torch.tensor(3), torch.nan),
+            (DOWN, "a scale is nan"),
+        ),
+        (f"{DOWN}.weight_scale", lambda t: torch.full_like(t, 1e-9), (DOWN, "all tiny")),
+        (f"{DOWN}.weight_scale", lambda t: t[:, ::2], (DOWN, "weight_scale is", "groups of 32")),
+        (f"{DOWN}.weight_g_idx", lambda _: torch.full((512,), 99), (DOWN, "g_idx names a group")),
+        (f"{DOWN}.input_scale", lambda _: torch.ones(1), (DOWN, "input_scale would go unused")),
+        (f"{DOWN}.weight_packed", lambda t: t[None], (DOWN, "a stack of matrices")),
+        ("model.norm.weight", lambda t: t.float() * 1e6, ("model.norm.weight", "beyond fp16")),
+        ("model.norm.weight", lambda t: t[:100], ("model.norm.weight", "does not fit")),
+    ],
+)
+def test_a_damaged_tensor(name, change, words, tmp_path):
+    checkpoint = Checkpoint(tmp_path, "llama")
+    with checkpoint.editing_tensors() as tensors:
+        tensors[name] = change(tensors.get(name))
+    refused(checkpoint.folder, *words)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (
+            lambda c: c["quantization_config"]["ignore"].append(DOWN),
+            (DOWN, "leaves this module unquantised"),
+        ),
+        (
+            lambda c: c.update(quantization_config={"quant_method": "fp8"}),
+            ("fp8", "serves 4-bit and 8-bit"),
+        ),
+        (
+            lambda c: c["quantization_config"].update(rotation={"kind": 1}),
+            ("quantization_config.rotation",),
+        ),
+        (lambda c: c.pop("quantization_config"), ("is quantised, but config.json has no",)),
+        (lambda c: c.update(intermediate_size=256), ("does not fit the model",)),
+    ],
+)
+def test_a_config_that_is_wrong_or_unsupported(change, words, tmp_path):
+    checkpoint = Checkpoint(tmp_path, "llama")
+    with checkpoint.editing_config() as config:
+        change(config)
+    refused(checkpoint.folder, *words)
+
+
+def test_a_file_that_is_cut_off(tmp_path):
+    file = Checkpoint(tmp_path, "llama").folder / "model.safetensors"
+    file.write_bytes(file.read_bytes()[:-1000])
+    refused(file.parent, "model.safetensors is cut off")
+
+
+@pytest.fixture(scope="module")
+def hybrid(tmp_path_factory):
+    return Checkpoint(tmp_path_factory.mktemp("hybrid"), "hybrid").folder
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ({"dtype": "bfloat16"}, ("a V100 has no bfloat16",)),
+        ({"dtype": "float32"}, ("--dtype float32", "take float16")),
+        ({"quantization": "awq"}, ("compressed-tensors", "does not match", "awq")),
+        ({"tp": 4}, ("linear_num_key_heads is 2", "Use one of 1, 2,")),
+        ({"enable_lora": True}, ("no LoRA",)),
+        ({"load_format": "tensorizer"}, ("--load-format tensorizer",)),
+        ({"mamba_ssm_cache_dtype": "float16"}, ("state in float32",)),
+        ({"speculative_config": {"method": "mtp", "num_speculative_tokens": 8}}, ("at most 7",)),
+        ({"kv_cache_dtype": "fp8", "attention_backend": "TRITON_ATTN"}, ("8-bit KV cache needs",)),
+    ],
+)
+def test_flags(hybrid, flags, words):
+    refused(hybrid, *words, **flags)
+
+
+@pytest.mark.parametrize("model_type", ["gemma2", "glm4"])
+def test_models_that_overflow_in_fp16(model_type, tmp_path):
+    config = transformers.AutoConfig.for_model(
+        model_type, **DENSE, pad_token_id=0, dtype="bfloat16"
+    )
+    config.architectures = [f"{model_type.title()}ForCausalLM"]
+    config.quantization_config = Compressed().config([])
+    config.save_pretrained(tmp_path)
+    refused(tmp_path, model_type, "overflow in float16")
+
+
+@pytest.mark.parametrize(
+    ("writer", "special", "flags", "words"),
+    [
+        (Compressed(actorder="group"), {}, {}, ("experts cannot reorder",)),
+        (Compressed(), {r".*experts\.3\.": None}, {}, ("experts.3.", "not quantised like")),
+        (Compressed(), {}, {"tp": 8}, ("--enable-expert-parallel",)),
+    ],
+)
+def test_experts(writer, special, flags, words, tmp_path):
+    checkpoint = Checkpoint(tmp_path, "qwen3_moe", writer, special, num_attention_heads=8)
+    refused(checkpoint.folder, *words, **flags)
+
+
+@pytest.mark.parametrize(
+    ("options", "lack"),
+    [
+        ({"alibi_slopes": [0.5, 0.25]}, "ALiBi"),
+        ({"sinks": torch.zeros(2)}, "attention sinks"),
+        ({"logits_soft_cap": 30.0}, "soft-capped scores"),
+        ({"head_size": 96}, "heads of size 96"),
+        ({"attn_type": "encoder_only"}, "encoder attention"),
+    ],
+)
+def test_attention_that_we_lack_can_have_no_8_bit_cache(hybrid, options, lack):
+    config = configure(hybrid, kv_cache_dtype="fp8_e5m2")
+    with (
+        set_current_vllm_config(config),
+        pytest.raises(Refusal, match=f"has {lack}, so it can have no 8-bit"),
+    ):
+        Attention(
+            **{"num_heads": 2, "head_size": 64, "scale": 1, **options},
+            cache_config=config.cache_config,
+        )
