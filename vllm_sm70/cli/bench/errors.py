@@ -1,0 +1,2 @@
+class BenchError(Exception):
+    """Bench cannot go on, and the message says what to do about it."""

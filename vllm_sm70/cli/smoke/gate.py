@@ -1,0 +1,56 @@
+"""Runs the checks in order, and gives the verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from vllm_sm70.cli.smoke import symptoms
+from vllm_sm70.cli.smoke.answers import known_answers
+from vllm_sm70.cli.smoke.batches import concurrent_requests
+from vllm_sm70.cli.smoke.endpoint import CannotAsk, Endpoint, ServedModel
+from vllm_sm70.cli.smoke.interview import Interview
+from vllm_sm70.cli.smoke.long_prompt import long_prompt
+from vllm_sm70.cli.smoke.results import Check, Gate, Outcome
+
+_ASKING = {
+    "known answers": known_answers,
+    "concurrent requests": concurrent_requests,
+    "long prompt": long_prompt,
+}
+_READING = {
+    "token 0": symptoms.token_zero,
+    "stray characters": symptoms.stray_characters,
+    "loops": symptoms.loops,
+    "logprobs": symptoms.finite_logprobs,
+}
+
+
+def run_gate(endpoint: Endpoint, model: ServedModel, show: Callable[[Check], None]) -> Gate:
+    """Raises CannotAsk, unless the server had been found incoherent before it stopped answering."""
+    interview = Interview(endpoint, model)
+    checks: list[Check] = []
+
+    def record(name: str, outcome: Outcome) -> None:
+        checks.append(Check(name=name, status=outcome.status, detail=endpoint.hide(outcome.detail)))
+        show(checks[-1])
+
+    def has_failed() -> bool:
+        symptom = any(read(interview.replies).status == "failed" for read in _READING.values())
+        return symptom or any(check.status == "failed" for check in checks)
+
+    interview.open()
+    if not interview.chats:
+        record("chat", Outcome("skipped", "the server refuses it, so plain completions are used"))
+    for name, ask in _ASKING.items():
+        try:
+            outcome = (
+                Outcome("skipped", "another check has failed") if has_failed() else ask(interview)
+            )
+        except CannotAsk as error:
+            if not has_failed():
+                raise
+            outcome = Outcome("skipped", str(error))
+        record(name, outcome)
+    for name, read in _READING.items():
+        record(name, read(interview.replies))
+    return Gate(verdict="incoherent" if has_failed() else "coherent", checks=checks)

@@ -1,0 +1,59 @@
+"""What `smoke` and `bench` share: the options that name a server, and how they speak."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from vllm_sm70.cli.smoke.results import Check
+
+Url = Annotated[str, typer.Option(help="The server, with or without /v1.")]
+Model = Annotated[str | None, typer.Option(help="Its name there. By default, the first listed.")]
+ApiKey = Annotated[
+    str | None,
+    typer.Option(envvar="VLLM_API_KEY", help="The variable keeps it out of the process list."),
+]
+Wait = Annotated[float, typer.Option(min=0, help="Seconds to wait for the server to start.")]
+Timeout = Annotated[float, typer.Option(min=0.1, help="Seconds that one answer may take.")]
+TIMEOUT = 600.0
+
+_COLOURS = {"passed": "green", "failed": "bold red", "skipped": "yellow"}
+
+console = Console(highlight=False)
+
+
+class Exit(IntEnum):
+    INCOHERENT = 1
+    COULD_NOT_ASK = 2
+    REGRESSION = 3
+
+
+def printable(text: str) -> str:
+    """One line, with nothing in it that a terminal would obey."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def say(text: str, style: str = "") -> None:
+    console.print(Text(printable(text), style), soft_wrap=True)
+
+
+def show_check(check: Check) -> None:
+    status = (f"{check.status:8}", _COLOURS[check.status])
+    line = Text.assemble(status, f"{check.name:21}", printable(check.detail))
+    console.print(line, soft_wrap=True)
+
+
+@contextmanager
+def reporting(*errors: type[Exception]) -> Iterator[None]:
+    """Ends the command with one line for any of these errors."""
+    try:
+        yield
+    except errors as error:
+        typer.echo(printable(str(error)), err=True)
+        raise typer.Exit(Exit.COULD_NOT_ASK) from None
