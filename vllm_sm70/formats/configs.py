@@ -2,46 +2,64 @@
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from vllm_sm70.formats.errors import SUPPORTED, Refusal
+from vllm_sm70.formats.errors import DOWNLOAD_AGAIN, SUPPORTED, Refusal
 from vllm_sm70.formats.schemes import Quantisation, Rule, Scheme
+from vllm_sm70.formats.sections import Section
 
 Config = Mapping[str, Any]
 
-_DESCRIPTIVE = re.compile(
-    "version|status|ratio|observer|calibrat|comment|descri|note|meta|producer|author|licen|_dtype$"
-)
+_KEY = "quantization_config"
+_METHOD_BY_KEY = {
+    "config_groups": "compressed-tensors",
+    "w_bit": "awq",
+    "zero_point": "awq",
+    "bits": "gptq",
+}
+_NEEDS_INDEX = {
+    **dict.fromkeys(("group", "dynamic", "true"), True),
+    **dict.fromkeys(("weight", "static", "false"), False),
+}
+_EMBEDDING = r"(.*\.)?(embed_tokens|embed_in|embeddings|word_embeddings|wte)$"
+
+
+def _places(model: Config, read_file: Callable[[str], Config | None]) -> Iterator[Section]:
+    top = Section("config.json", model)
+    for key in (_KEY, "compression_config"):
+        for holder in (top, top.section("text_config")):
+            yield Section(key, holder.values.get(key) or {})
+    for name in ("quantize_config.json", "quant_config.json"):
+        try:
+            contents = read_file(name)
+        except json.JSONDecodeError as error:
+            raise Refusal(f"{name} is not valid JSON ({error}). {DOWNLOAD_AGAIN}") from None
+        yield Section(name, contents or {})
 
 
 def find_config(model: Config, read_file: Callable[[str], Config | None]) -> dict[str, Any] | None:
     """The quantisation config in or beside config.json, with a `quant_method` that vLLM knows."""
-    holders = (model, model.get("text_config") or {})
-    keys = ("quantization_config", "compression_config")
-    found = next((holder[key] for key in keys for holder in holders if holder.get(key)), None)
-    found = found or read_file("quantize_config.json") or read_file("quant_config.json")
-    if not found:
+    found = next((place for place in _places(model, read_file) if place.values), None)
+    if found is None:
         return None
-    config = _settled(found, "quantization_config")
-    if "config_groups" not in config and "config_groups" in config.get("quantization_config", {}):
-        config |= _settled(config.pop("quantization_config"), "quantization_config")
-    if "quant_method" not in config:
-        marks = {
-            "config_groups": "compressed-tensors",
-            "w_bit": "awq",
-            "zero_point": "awq",
-            "bits": "gptq",
-        }
-        config["quant_method"] = next((marks[key] for key in marks if key in config), "unnamed")
-    config["quant_method"] = _word(config["quant_method"]).replace("d_tensors", "d-tensors")
+    config = found.values
+    if "config_groups" not in config and "config_groups" in (inner := found.section(_KEY).values):
+        del config[_KEY]
+        config |= inner
+    # It only says who wrote the file, and vLLM fails on any but ModelOpt's form of it.
+    config.pop("producer", None)
+    implied = next((method for key, method in _METHOD_BY_KEY.items() if key in config), "unnamed")
+    method = found.word("quant_method", "").strip() or implied
+    config["quant_method"] = method.replace("d_tensors", "d-tensors")
     return config
 
 
 def parse(config: Config) -> Quantisation:
     require_method(config["quant_method"])
-    return _PARSERS[config["quant_method"]](config)
+    return _PARSERS[config["quant_method"]](Section(_KEY, config))
 
 
 def require_method(method: str) -> None:
@@ -49,92 +67,66 @@ def require_method(method: str) -> None:
         raise Refusal(f"The quantisation method is {method}. {SUPPORTED}")
 
 
-def _settled(config: object, where: str) -> dict[str, Any]:
-    """Keys in lower case, and a null the same as no key."""
-    if not isinstance(config, Mapping):
-        raise Refusal(f"{where} must be a JSON object, not {config!r}. Mend it in config.json.")
-    return {key.lower(): value for key, value in config.items() if value is not None}
-
-
-def _word(value: object) -> str:
-    return str(value).lower()
-
-
-def _names(value: str | list[str]) -> list[str]:
-    return [value] if isinstance(value, str) else value
-
-
-def _known(config: object, where: str, keys: str) -> dict[str, Any]:
-    settled = _settled(config, where)
-    for key, value in settled.items():
-        if value and key not in keys.split() and not _DESCRIPTIVE.search(key):
-            raise Refusal(
-                f"{where}.{key} is set, which may change what the weights mean. {SUPPORTED}"
-            )
-    return settled
-
-
-def _compressed_scheme(group: Config, where: str, format: str) -> Scheme:
-    weights = _known(
-        group.get("weights", {}),
-        f"{where}.weights",
-        "num_bits type symmetric strategy group_size actorder block_structure",
-    )
-    bits, size = weights.get("num_bits", 8), weights.get("group_size")
-    strategy = _word(weights.get("strategy", {None: "tensor", -1: "channel"}.get(size, "group")))
-    format = _word(group.get("format", format))
-    inputs = group.get("input_activations", {})
+def _compressed_scheme(group: Section, format: str) -> Scheme:
+    weights = group.section("weights")
+    weights.only("num_bits type symmetric strategy group_size actorder block_structure")
+    bits, size = weights.number("num_bits", 8), weights.number("group_size", None)
+    strategy = weights.word("strategy", {None: "tensor", -1: "channel"}.get(size, "group"))
+    order = str(weights.values.get("actorder", False)).lower()
+    format, inputs = group.word("format", format), group.section("input_activations")
+    floats = "NVFP4 or MXFP4" if bits == 4 else "FP8"
     faults = {
-        f"{'NVFP4 or MXFP4' if bits == 4 else 'FP8'} weights": _word(weights.get("type", "int"))
-        != "int",
-        f"quantised activations (W{bits}A{inputs.get('num_bits')})": inputs,
+        "no weights": not weights.values,
+        f"{floats} weights": weights.word("type", "int") != "int",
+        f"quantised activations (W{bits}A{inputs.number('num_bits', 8)})": inputs.values,
         f"the strategy {strategy}": strategy not in ("group", "channel"),
         "groups but no group_size": strategy == "group" and size is None,
+        f"the actorder {order}": order not in _NEEDS_INDEX,
         f"the format {format}": format not in ("pack-quantized", "mixed-precision"),
     }
     if fault := next((fault for fault, found in faults.items() if found), None):
-        raise Refusal(f"{where} has {fault}. {SUPPORTED}")
+        raise Refusal(f"{group.where} has {fault}. {SUPPORTED}")
     return Scheme(
         bits,
         size if strategy == "group" else None,
-        symmetric=weights.get("symmetric", True),
-        indexed=_word(weights.get("actorder")) in ("group", "dynamic", "true"),
+        symmetric=weights.flag("symmetric", True),
+        indexed=_NEEDS_INDEX[order],
     )
 
 
-def _compressed_tensors(raw: Config) -> Quantisation:
-    config = _known(
-        raw,
-        "quantization_config",
+def _compressed_tensors(config: Section) -> Quantisation:
+    config.only(
         # vLLM adds the last two.
         "quant_method format config_groups ignore kv_cache_scheme sparsity_config "
-        "total_num_heads total_num_kv_heads",
+        "total_num_heads total_num_kv_heads"
     )
-    if (sparse := _word(config.get("sparsity_config", {}).get("format") or "dense")) != "dense":
+    if (sparse := config.section("sparsity_config").word("format", "") or "dense") != "dense":
         raise Refusal(f"The checkpoint has sparse weights ({sparse}). {SUPPORTED}")
-    cache = _settled(config.get("kv_cache_scheme", {}), "kv_cache_scheme")
 
     def rule(scheme: Scheme | None, target: str) -> Rule:
         return Rule(scheme, target.removeprefix("re:"), is_regex=target.startswith("re:"))
 
-    named, by_class = [], []
-    for name, raw_group in config.get("config_groups", {}).items():
-        where = f"config_groups.{name}"
-        group = _known(raw_group, where, "targets weights input_activations format")
-        targets = _names(group.get("targets", "Linear"))
+    named, by_class = [], list[Rule]()
+    for _, group in config.section("config_groups").sections():
+        group.only("targets weights input_activations format")
+        targets = group.names("targets", "Linear")
         if all(target.endswith("Attention") for target in targets):
             continue  # It calibrates the KV cache, and no weight.
-        scheme = _compressed_scheme(group, where, config.get("format", "pack-quantized"))
+        scheme = _compressed_scheme(group, config.word("format", "pack-quantized"))
         for target in targets:
-            if re.fullmatch(r"[A-Z]\w*", target):
+            # The files tell no module's class, so an embedding is known by its name.
+            if target == "Embedding":
+                by_class.insert(0, Rule(scheme, _EMBEDDING))
+            elif re.fullmatch(r"[A-Z]\w*", target):
                 by_class.append(Rule(scheme, ""))
             else:
                 named.append(rule(scheme, target))
     # As in the library, a name outranks a pattern, and that a class.
     named.sort(key=lambda rule: (rule.is_regex, rule.pattern))
-    ignored = [rule(None, target) for target in _names(config.get("ignore", []))]
+    ignored = [rule(None, target) for target in config.names("ignore")]
     # Scales calibrated for an integer cache would squeeze an 8-bit float one into its coarse end.
-    has_scales = _word(cache.get("type")) == "float" and not cache.get("dynamic")
+    cache = config.section("kv_cache_scheme")
+    has_scales = cache.word("type", "int") == "float" and not cache.values.get("dynamic")
     return Quantisation("compressed-tensors", (*ignored, *named, *by_class), has_scales)
 
 
@@ -142,37 +134,38 @@ def _group_size(size: int) -> int | None:
     return None if size == -1 else size
 
 
-def _awq(config: Config) -> Quantisation:
-    version = _word(config.get("version", config.get("format", "gemm")))
-    bits = config.get("bits", config.get("w_bit", 4))
+def _awq(config: Section) -> Quantisation:
+    version, bits = config.word("version format", "gemm"), config.number("bits w_bit", 4)
     if version != "gemm" or bits != 4:
         raise Refusal(
             f"The checkpoint is {bits}-bit AWQ in the {version} layout. Use a 4-bit gemm one."
         )
-    scheme = Scheme(bits, _group_size(config.get("group_size", config.get("q_group_size", 128))))
-    plain = _names(config.get("modules_to_not_convert", []))
+    scheme = Scheme(bits, _group_size(config.number("group_size q_group_size", 128)))
+    plain = config.names("modules_to_not_convert")
     ignored = (Rule(None, rf"(.*\.)?{re.escape(part.strip('.'))}(\.|$)") for part in plain)
     return Quantisation("awq", (*ignored, Rule(scheme, "")))
 
 
-def _gptq(config: Config) -> Quantisation:
-    format = _word(config.get("checkpoint_format", config.get("format", "gptq")))
-    if config.get("is_marlin_format"):
+def _gptq(config: Section) -> Quantisation:
+    format = config.word("checkpoint_format format", "gptq")
+    if config.flag("is_marlin_format"):
         format = "marlin"
     if format not in ("gptq", "gptq_v2"):
         raise Refusal(f"The checkpoint is GPTQ in the {format} layout. Use a gptq or gptq_v2 one.")
 
-    def scheme(overrides: object) -> Scheme:
-        own = {**config, **_settled(overrides, "dynamic")}
-        size = _group_size(own.get("group_size", -1))
-        indexed = bool(own.get("desc_act") and size and not own.get("static_groups"))
-        return Scheme(own.get("bits", 4), size, indexed=indexed, zeros_less_one=format == "gptq")
+    def scheme(overrides: Section) -> Scheme:
+        own = Section(overrides.where, config.values | overrides.values)
+        size = _group_size(own.number("group_size", -1))
+        indexed = own.flag("desc_act") and size is not None and not own.flag("static_groups")
+        bits = own.number("bits", 4)
+        return Scheme(bits, size, indexed=indexed, zeros_less_one=format == "gptq")
 
+    otherwise = Rule(scheme(config), "")
     dynamic = (
         Rule(None, key[2:]) if key.startswith("-:") else Rule(scheme(own), key.removeprefix("+:"))
-        for key, own in config.get("dynamic", {}).items()
+        for key, own in config.section("dynamic").sections()
     )
-    return Quantisation("gptq", (*dynamic, Rule(scheme({}), "")))
+    return Quantisation("gptq", (*dynamic, otherwise))
 
 
 _PARSERS = {"compressed-tensors": _compressed_tensors, "awq": _awq, "gptq": _gptq}

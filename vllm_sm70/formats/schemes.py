@@ -22,12 +22,12 @@ class Scheme:
     """GPTQ's first convention stores each zero point less one."""
 
     def __post_init__(self) -> None:
-        if self.bits not in (4, 8) or not isinstance(self.bits, int):
-            raise Refusal(f"The checkpoint has {self.bits!r}-bit weights. {SUPPORTED}")
+        if self.bits not in (4, 8):
+            raise Refusal(f"The checkpoint has {self.bits}-bit weights. {SUPPORTED}")
         size = self.group_size
-        if size is not None and (not isinstance(size, int) or size <= 0 or size % CHUNK):
+        if size is not None and (size <= 0 or size % CHUNK):
             raise Refusal(
-                f"The checkpoint has groups of {size!r}. Use one whose groups are a multiple of "
+                f"The checkpoint has groups of {size}. Use one whose groups are a multiple of "
                 f"{CHUNK}, or per channel."
             )
 

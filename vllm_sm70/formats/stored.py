@@ -68,11 +68,14 @@ class _Reader:
         return self.left[suffix]
 
     def matrix(self, suffix: str) -> torch.Size:
-        if (shape := self.peek(suffix).shape) and len(shape) != 2:
+        shape = self.peek(suffix).shape
+        if len(shape) > 2:
             raise Refusal(
                 f"{self.name}: {suffix} is {list(shape)}, a stack of matrices. "
                 "Use a checkpoint that stores its quantised experts one by one."
             )
+        if len(shape) < 2 or 0 in shape:
+            raise Refusal(f"{self.name}: {suffix} is {list(shape)}, no matrix. {DOWNLOAD_AGAIN}")
         return shape
 
     def take(self, suffix: str, *shape: int, why: str = "", floating: bool = False) -> torch.Tensor:
@@ -91,8 +94,20 @@ class _Reader:
         if suffix not in self.left and not self.scheme.indexed:
             return None
         why = ", but the config says that activations are reordered"
-        self.left[suffix] = self.peek(suffix, why).int()
+        if not (index := self.peek(suffix, why)).is_floating_point():
+            self.left[suffix] = index.int()
         return self.take(suffix, k)
+
+    def inputs(self, n: int, most: int) -> int:
+        """K as weight_shape has it, since the last word of a row may be partly empty."""
+        shape = self.left.pop("weight_shape", None)
+        if shape is None or shape.is_meta:
+            return most
+        if shape.shape != (2,) or shape[0] != n or not shape[1] >= 1:
+            raise Refusal(
+                f"{self.name}: weight_shape is not that of a matrix with {n} rows. {DOWNLOAD_AGAIN}"
+            )
+        return int(shape[1])
 
     def groups(self, k: int) -> int:
         return ceil_div(k, self.scheme.group_size or k)
@@ -114,8 +129,7 @@ class _Reader:
 def _compressed_tensors(reader: _Reader) -> StoredWeight:
     scheme, packing = reader.scheme, Packing(reader.scheme.bits)
     n, words = reader.matrix("weight_packed")
-    shape = reader.left.pop("weight_shape", None)
-    k = words * packing.per_word if shape is None or shape.is_meta else int(shape[1])
+    k = reader.inputs(n, words * packing.per_word)
     groups, zeros = reader.groups(k), None
     values = Grid(reader.take("weight_packed", n, packing.words(k)), packing)
     scales = Grid(reader.take("weight_scale", n, groups, floating=True))
