@@ -35,6 +35,11 @@ class CudaCard(Card):
             self.attribute("COMPUTE_CAPABILITY_MAJOR"),
             self.attribute("COMPUTE_CAPABILITY_MINOR"),
         )
+        if self.capability < (7, 0):
+            raise KernelError(
+                f"cuda:{index} has compute capability {self.capability[0]}.{self.capability[1]}, "
+                "and so no tensor cores. Use a V100 or a newer GPU."
+            )
         self.is_volta = self.capability == (7, 0)
         self.image_suffix = ".cubin" if self.is_volta else ".ptx"
         super().__init__(self.attribute("MULTIPROCESSOR_COUNT") if self.is_volta else V100_SMS)
@@ -46,7 +51,10 @@ class CudaCard(Card):
         return int(call("cuDeviceGetAttribute", key, self._device))
 
     def image(self, kernel: Kernel) -> bytes:
-        return (IMAGES / kernel.name).with_suffix(self.image_suffix).read_bytes()
+        file = (IMAGES / kernel.name).with_suffix(self.image_suffix)
+        if not file.exists():
+            raise KernelError(f"{file} is missing. Install vllm-sm70 again, which builds it.")
+        return file.read_bytes()
 
     @contextmanager
     def current(self) -> Iterator[None]:

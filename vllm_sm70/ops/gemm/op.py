@@ -6,7 +6,7 @@ import torch
 
 from vllm_sm70.ops.gemm import reference
 from vllm_sm70.ops.gemm.plan import DECODE_ROWS, plan_gemm
-from vllm_sm70.ops.gemm.prepare import PreparedWeight
+from vllm_sm70.ops.gemm.prepare import PreparedWeight, require_dtype
 from vllm_sm70.ops.gemm.run import Weights, fp32_sums, has_aligned_rows, run_gemm
 from vllm_sm70.ops.library import define
 from vllm_sm70.runtime.cuda import card_for
@@ -37,10 +37,9 @@ def fp16_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
 
 
 def _check(x: torch.Tensor, bias: torch.Tensor | None, n: int, k: int, on: torch.device) -> None:
-    for name, tensor in (("x", x), ("bias", bias)):
-        if tensor is not None and tensor.dtype != torch.float16:
-            raise TypeError(f"{name} must be torch.float16, not {tensor.dtype}.")
-        if tensor is not None and tensor.device != on:
+    for name, tensor in [("x", x)] if bias is None else [("x", x), ("bias", bias)]:
+        require_dtype(name, tensor, torch.float16)
+        if tensor.device != on:
             raise ValueError(f"{name} is on {tensor.device}, but the weight is on {on}.")
     if x.shape[-1:] != (k,):
         raise ValueError(f"x must be [..., {k}] for this weight, not {list(x.shape)}.")

@@ -89,18 +89,24 @@ def gated(prepared: PreparedWeight) -> PreparedWeight:
     )
 
 
+def require_dtype(name: str, tensor: object, dtype: torch.dtype) -> None:
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}.")
+    if tensor.dtype != dtype:
+        raise TypeError(f"{name} must be {dtype}, not {tensor.dtype}.")
+
+
 def _check(weight: AwqWeight) -> None:
-    group_size, device = weight.group_size, weight.qweight.device
+    group_size = weight.group_size
     if group_size not in GROUP_SIZES:
-        raise ValueError(f"group_size must be one of {GROUP_SIZES}, not {group_size}.")
+        raise ValueError(f"group_size must be one of {GROUP_SIZES}, not {group_size!r}.")
     dtypes = {"qweight": torch.int32, "scales": torch.float16, "qzeros": torch.int32}
     for name, dtype in dtypes.items():
         tensor = getattr(weight, name)
-        if tensor.dtype != dtype:
-            raise TypeError(f"{name} must be {dtype}, not {tensor.dtype}.")
+        require_dtype(name, tensor, dtype)
         if tensor.dim() != 2 or tensor.numel() == 0:
             raise ValueError(f"{name} must be a matrix with elements, not {list(tensor.shape)}.")
-        if tensor.device != device:
+        if tensor.device != (device := weight.qweight.device):
             raise ValueError(f"{name} is on {tensor.device}, but qweight is on {device}.")
     k, n = len(weight.qweight), weight.scales.shape[1]
     if k % group_size:
