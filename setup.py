@@ -12,6 +12,12 @@ from setuptools.command.build_py import build_py
 ROOT = Path(__file__).resolve().parent
 
 
+def cmake(*arguments: str | Path) -> None:
+    # In an editable install setuptools turns any Exception into a warning, and succeeds.
+    if subprocess.run(["cmake", *arguments]).returncode:
+        sys.exit("The kernels did not build. The reason stands above.")
+
+
 class BuildWithKernels(build_py):
     def run(self) -> None:
         super().run()
@@ -20,10 +26,10 @@ class BuildWithKernels(build_py):
         # An isolated build has its tools at a new path each time, so CMake's cache cannot be kept.
         with tempfile.TemporaryDirectory() as work:
             python = f"-DPython_EXECUTABLE={sys.executable}"
-            subprocess.run(["cmake", "-G", "Ninja", "-S", ROOT, "-B", work, python], check=True)
-            subprocess.run(["cmake", "--build", work], check=True)
+            cmake("-G", "Ninja", "-S", ROOT, "-B", work, python)
+            cmake("--build", work)
             shutil.rmtree(images, ignore_errors=True)
-            subprocess.run(["cmake", "--install", work, "--prefix", images], check=True)
+            cmake("--install", work, "--prefix", images)
 
 
 setup(cmdclass={"build_py": BuildWithKernels})
