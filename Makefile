@@ -3,9 +3,11 @@ BIN := .venv/bin
 UV_VERSION := 0.13.15
 BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt build_support/nvrtc.py vllm_sm70/tiles.py \
 	$(shell find csrc -type f)
-BENCHMARKS := bench-gemm bench-sass bench-attention bench-deltanet bench-moe
+BENCHMARKS := bench-gemm bench-sass bench-attention bench-deltanet bench-moe bench-step bench-loading
+# The tests look for it in the same two places.
+COMPOSE := $(or $(shell command -v docker-compose),build/compose/bin/docker-compose)
 
-.PHONY: setup demo lint test test-served test-gpu lock $(BENCHMARKS)
+.PHONY: setup demo lint test test-served test-gpu lock bench-memory $(BENCHMARKS)
 
 setup: .venv/built
 
@@ -31,7 +33,13 @@ lint: setup
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
-test-served: setup
+build/compose/bin/docker-compose:
+	@command -v micromamba >/dev/null || { \
+		echo "The Docker tests need docker-compose on the PATH, or micromamba to fetch it." >&2; \
+		exit 1; }
+	micromamba create --quiet --yes --prefix $(CURDIR)/build/compose -c conda-forge docker-compose
+
+test-served: setup $(COMPOSE)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup -m served
 
 test-gpu: setup
@@ -39,6 +47,10 @@ test-gpu: setup
 
 $(BENCHMARKS): bench-%: setup
 	$(BIN)/python -m benchmarks.$*
+
+bench-memory: setup
+	$(BIN)/python -m benchmarks.memory 16
+	$(BIN)/python -m benchmarks.memory 32
 
 lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.10 --extra dev --no-header \

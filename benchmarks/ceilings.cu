@@ -17,7 +17,8 @@ struct Read {
   static DEVICE void run(const Args& args) {
     const i64 threads = gridDim.x * blockDim.x;
     u32 mixed = 0;
-    for (i64 at = blockIdx.x * blockDim.x + threadIdx.x; at < args.count; at += kInFlight * threads) {
+    for (i64 at = blockIdx.x * blockDim.x + threadIdx.x; at < args.count;
+         at += kInFlight * threads) {
       Words words[kInFlight] = {};
       UNROLL for (int i = 0; i < kInFlight; ++i) {
         stream_if(at + i * threads < args.count, words[i], args.from + at + i * threads);

@@ -43,13 +43,15 @@ def twin_ptx(ptx: str) -> str:
 class TwinCard(ExtraCard):
     """Plans for all the SMs of the card, each within the limits of a V100's."""
 
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, real: Sequence[Kernel]) -> None:
         super().__init__(index)
+        self._real = real
         self.sm_count = self.attribute("MULTIPROCESSOR_COUNT")
         self._padded: dict[tuple[str, int, int], int] = {}
 
     def image(self, kernel: Kernel) -> bytes:
-        return twin_ptx(super().image(kernel).decode()).encode()
+        ptx = super().image(kernel)
+        return ptx if kernel in self._real else twin_ptx(ptx.decode()).encode()
 
     def _pad(self, function: Function, launch: Launch) -> int:
         """Enough shared memory that an SM holds no more blocks than a V100's would."""
@@ -79,12 +81,15 @@ class TwinCard(ExtraCard):
         super()._start(function, replace(launch, shared_bytes=self._padded[key]), arguments)
 
 
-def use_timing_card() -> str:
-    """Makes the ops run the twin, or on a V100 the real cubin. Returns what will be timed."""
+def use_timing_card(real: Sequence[Kernel] = ()) -> str:
+    """Makes the ops run the twin of all but the `real` kernels, or on a V100 the cubin itself.
+
+    Returns what will be timed.
+    """
     torch.zeros(1, device=DEVICE)
-    real = ExtraCard(0)
-    cards[DEVICE] = real if real.is_volta else TwinCard(0)
-    what = "the sm_70 cubin" if real.is_volta else "the timing twin"
+    card = ExtraCard(0)
+    cards[DEVICE] = card if card.is_volta else TwinCard(0, real)
+    what = "the sm_70 cubin" if card.is_volta else "the timing twin"
     return f"{what} on one {torch.cuda.get_device_name(DEVICE)}"
 
 

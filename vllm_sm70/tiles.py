@@ -151,6 +151,8 @@ class AttentionTile:
         return 2 * (32 * (4 * self.head + 48) + self.prefill_rows * (80 + 4))
 
 
+WEIGHT_FORMATS = ("Int4", "Int8", "Fp16")
+
 DECODE_TILES = (
     DecodeTile("Int4", rows=8, columns=8, sm_warps=32),
     DecodeTile("Int4", rows=8, columns=32, sm_warps=12, depth=2),
@@ -271,8 +273,8 @@ def attention_kernels(tile: AttentionTile) -> list[Kernel]:
 KERNELS = {
     kernel.name: kernel
     for family in (
-        *map(gemm_kernels, ("Int4", "Int8", "Fp16")),
-        *map(expert_kernels, EXPERT_TILES),
+        *map(gemm_kernels, WEIGHT_FORMATS),
+        *map(expert_kernels, WEIGHT_FORMATS),
         *map(attention_kernels, ATTENTION_TILES.values()),
         DELTANET.values(),
     )

@@ -79,7 +79,9 @@ struct Decode {
     const Lane lane;
     const float shrinks[] = {shuffle(shrink, holder(lane.sum_row(0), 0)),
                              shuffle(shrink, holder(lane.sum_row(2), 0))};
-    UNROLL for (int i = 0; i < 2 * kOctets; ++i) sums[i / 16][i / 8 % 2][i % 8] *= shrinks[i / 2 % 2];
+    UNROLL for (int i = 0; i < 2 * kOctets; ++i) {
+      sums[i / 16][i / 8 % 2][i % 8] *= shrinks[i / 2 % 2];
+    }
     UNROLL for (int row = 0; row < 2 * kKeySets; ++row) {
       const Half2 mine = to_half2(weights[row / 2 * 2], weights[row / 2 * 2 + 1]);
       const Half4 a = {shuffle(mine, holder(lane.line(), row % 2 * 2)),

@@ -18,7 +18,8 @@ struct Merge {
     const Splits& splits = args.splits;
     const int count = splits.counts[blockIdx.z], first = splits.firsts[blockIdx.z];
     const Request request = args.queries.requests[blockIdx.z];
-    const int kv_head = blockIdx.x % args.queries.kv_heads, row = blockIdx.x / args.queries.kv_heads;
+    const int kv_head = blockIdx.x % args.queries.kv_heads;
+    const int row = blockIdx.x / args.queries.kv_heads;
     if (count == 0 || row >= args.queries.rows(request)) return;
 
     const int team = threadIdx.x / kQuads, quad = blockIdx.y * kQuads + threadIdx.x % kQuads;

@@ -33,8 +33,8 @@ struct Prefill {
   };
 
   // Brings the tiles of keys or of values into shared memory. Eight threads share a key in either
-  // half of a tile. Loads outside the context are skipped, since those slots may hold NaN. What they
-  // leave is finite, and gets the weight 0.
+  // half of a tile. Loads outside the context are skipped, since those slots may hold NaN. What
+  // they leave is finite, and gets the weight 0.
   struct Carrier {
     const Args& args;
     const Work& work;
@@ -80,8 +80,8 @@ struct Prefill {
   };
 
   // A scoring warp has kPairs pairs of eight rows. Its products split the head kSplit ways, so that
-  // a key which a lane reads serves 16 rows. Product p takes row set i ^ (p & 1) as its i-th and key
-  // set j ^ (p >> 1) as its j-th: then all lanes add up the products with the same registers.
+  // a key which a lane reads serves 16 rows. Product p takes row set i ^ (p & 1) as its i-th and
+  // key set j ^ (p >> 1) as its j-th: then all lanes add up the products with the same registers.
   struct Scorer {
     static constexpr int kPairs = kRows / kTeam / 16;
     static constexpr int kHeld = 2 / kPairs;  // The sets of a pair whose queries a lane holds.
@@ -111,7 +111,8 @@ struct Prefill {
       return 16 * (i / 4) + 8 * (Lane().product() / 2) + Lane().sum_column((i & 1) + 2 * (i & 2));
     }
 
-    DEVICE void score(Floats<8> (&scores)[kPairs][2], const Half8 (&keys)[kKeys][kOctets + 2]) const {
+    DEVICE void score(Floats<8> (&scores)[kPairs][2],
+                      const Half8 (&keys)[kKeys][kOctets + 2]) const {
       const Lane lane;
       UNROLL for (int sixteen = 0; sixteen < 2; ++sixteen) {
         Floats<8> sums[2][kPairs][kHeld] = {};

@@ -54,7 +54,8 @@ struct Square {
 
   // sums += A B^T, for 16 rows of each that are kOctets long.
   template <int kOctets, int kPitchA, int kPitchB>
-  static DEVICE void multiply(Floats<8>& sums, const Half8 (*a)[kPitchA], const Half8 (*b)[kPitchB]) {
+  static DEVICE void multiply(Floats<8>& sums, const Half8 (*a)[kPitchA],
+                              const Half8 (*b)[kPitchB]) {
     const Lane lane;
     UNROLL for (int i = 0; i < kOctets; ++i) {
       const Half8 from_a = a[lane.product() / 2 * 8 + lane.line()][i];

@@ -18,7 +18,9 @@ struct Convolve {
     Convolution convolution(layer, chunk.request, channel, first);
     // Reading past the end is avoided without a branch, so that all loads go out together.
     Half4 inputs[kTokens];
-    UNROLL for (int i = 0; i < kTokens; ++i) inputs[i] = convolution.inputs[lesser(first + i, end - 1)];
+    UNROLL for (int i = 0; i < kTokens; ++i) {
+      inputs[i] = convolution.inputs[lesser(first + i, end - 1)];
+    }
     UNROLL for (int i = 0; i < kTokens; ++i) {
       Floats<4> values = convolution.next(inputs[i]);
       if (channel < layer.v_channel(0)) values *= to_unit(values);

@@ -1,8 +1,8 @@
 // The convolution and the recurrence for requests with a few new tokens. See docs/deltanet.md.
 //
 // A warp keeps eight rows of one state in registers. While those are on their way, the four warps
-// of a block work out q, k, v and the gates. Several blocks read the convolution's history, so it is
-// finish.cu that moves it on.
+// of a block work out q, k, v and the gates. Several blocks read the convolution's history, so it
+// is finish.cu that moves it on.
 #include <deltanet/layer.cuh>
 
 namespace deltanet {
@@ -81,7 +81,9 @@ struct Recur {
       if (lane % 4 == 0) args.results[line * kHead + my_row] = result;
       UNROLL for (int row = 0; row < kRows; ++row) {
         const float rows_update = shuffle(update, 4 * row);
-        UNROLL for (int i = 0; i < 4; ++i) state[row][i] = decay * state[row][i] + rows_update * k[i];
+        UNROLL for (int i = 0; i < 4; ++i) {
+          state[row][i] = decay * state[row][i] + rows_update * k[i];
+        }
       }
       if (drafting || token == request.tokens - 1) {
         Floats<4>* to = rows_in(shuffle(lanes_page, drafting ? token : 0));

@@ -125,7 +125,9 @@ struct Scan {
         const int token = first + my_tokens + Square::row(i);
         const i64 line = i64(request.start + token) * layer.value_heads() + head;
         float* to = args.results + line * kHead + first_row + my_rows + Square::column(i);
-        if (token < request.tokens) *reinterpret_cast<Floats<2>*>(to) = {results[i], results[i + 1]};
+        if (token < request.tokens) {
+          *reinterpret_cast<Floats<2>*>(to) = {results[i], results[i + 1]};
+        }
       }
       sync_block();
     }

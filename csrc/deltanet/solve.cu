@@ -20,10 +20,13 @@ struct Solve {
 
   // Each decay is summed from its own start. As a difference of two running sums, a slow one would
   // drown in a fast one before it.
-  static DEVICE void find_decays(const Layer& layer, const Chunk& chunk, Shared& shared, Solved& to) {
+  static DEVICE void find_decays(const Layer& layer, const Chunk& chunk, Shared& shared,
+                                 Solved& to) {
     const int lane = Lane().index;
     Gates gates = {};
-    if (lane < chunk.tokens) gates = layer.gates(chunk.request.start + chunk.first + lane, blockIdx.y);
+    if (lane < chunk.tokens) {
+      gates = layer.gates(chunk.request.start + chunk.first + lane, blockIdx.y);
+    }
     shared.betas[lane] = gates.beta;
     to.decays[lane] = exp2_fast(running_sum(gates.log2_decay));
     float sum = 0;
@@ -80,7 +83,9 @@ struct Solve {
       x[i] *= shared.betas[i];
       UNROLL for (int quad = 0; 4 * quad < i; ++quad) {
         const Floats<4> overlaps = shared.overlaps[i][quad];
-        UNROLL for (int j = 4 * quad; j < lesser(4 * quad + 4, i); ++j) x[j] -= x[i] * overlaps[j % 4];
+        UNROLL for (int j = 4 * quad; j < lesser(4 * quad + 4, i); ++j) {
+          x[j] -= x[i] * overlaps[j % 4];
+        }
       }
     }
     UNROLL for (int j = 0; j < kChunk; j += 8) {

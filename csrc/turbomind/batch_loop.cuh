@@ -107,8 +107,9 @@ struct BatchLoop {
     }
   }
 
-  // Volta has no asynchronous copy, so the next stage waits in registers while the tensor cores work
-  // on this one. Its loads stand before the barrier, which the assembler cannot sink them past.
+  // Volta has no asynchronous copy, so the next stage waits in registers while the tensor cores
+  // work on this one. Its loads stand before the barrier, which the assembler cannot sink them
+  // past.
   static DEVICE void multiply(Sums& sums, Rows& rows, const Weights& weights, const Tile& tile) {
     const int last = tile.end - 1, chunks_left = weights.chunks - last * kDepth;
     Columns next;

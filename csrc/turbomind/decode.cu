@@ -18,7 +18,9 @@ struct Decode {
     }
   };
 
-  static DEVICE void run(const Args& args) { DecodeLoop<Format, kRows, kColumns, kDepth>::run(args); }
+  static DEVICE void run(const Args& args) {
+    DecodeLoop<Format, kRows, kColumns, kDepth>::run(args);
+  }
 };
 
 }  // namespace turbomind

@@ -4,8 +4,8 @@
 // four products of an mma take one chunk each, so every activation that a lane loads serves all
 // the columns of the block. Both operands go straight from global memory to registers.
 //
-// A Problem has `weights`, `chunks()`, `locate(chunk)`, `store(row, column, sums)`, and kRowsVary if
-// not every chunk has the same rows.
+// A Problem has `weights`, `chunks()`, `locate(chunk)`, `store(row, column, sums)`, and kRowsVary
+// if not every chunk has the same rows.
 #pragma once
 
 #include <turbomind/formats.cuh>

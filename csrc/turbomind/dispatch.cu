@@ -41,7 +41,8 @@ struct Dispatch {
 
     // One spare slot an expert makes room for its last, short run.
     const int begin = first / args.run_rows + expert;
-    const int end = expert == gridDim.x - 1 ? args.slots : (first + count) / args.run_rows + expert + 1;
+    const int end =
+        expert == gridDim.x - 1 ? args.slots : (first + count) / args.run_rows + expert + 1;
     for (int slot = begin + threadIdx.x; slot < end; slot += blockDim.x) {
       const int done = (slot - begin) * args.run_rows;
       args.runs[slot] = {expert, first + done, lesser(count - done, args.run_rows)};

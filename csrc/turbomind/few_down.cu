@@ -38,7 +38,8 @@ struct FewDown {
 
   static DEVICE void run(const Args& args) {
     // They lie behind what the loop uses.
-    auto* visits = reinterpret_cast<Visit*>(shared_memory<float[kRows][kColumns]>() + blockDim.x / kWarp);
+    auto* visits =
+        reinterpret_cast<Visit*>(shared_memory<float[kRows][kColumns]>() + blockDim.x / kWarp);
     const int count = *args.visit_count;
     for (int i = threadIdx.x; i < args.most_visits; i += blockDim.x) visits[i] = args.visits[i];
     sync_block();

@@ -32,7 +32,9 @@ struct FewGateUp {
     }
     DEVICE void store(int row, int column, Floats<2> sums) const {
       const int token = shuffle(my_token, row % 4 + row / 4 * 16);
-      if (row < rows) args.hidden.store(blockIdx.y * args.x.rows + token, column, sums, factors[token]);
+      if (row < rows) {
+        args.hidden.store(blockIdx.y * args.x.rows + token, column, sums, factors[token]);
+      }
     }
   };
 
@@ -82,7 +84,8 @@ struct FewGateUp {
     const int first_expert = routing.expert(first_pair);
     const auto each_pair = [&](auto visit) {
       visit(first_pair, first_expert, first_weight);
-      NO_UNROLL for (int pair = threadIdx.x + blockDim.x; pair < routing.pairs(); pair += blockDim.x) {
+      NO_UNROLL for (int pair = threadIdx.x + blockDim.x; pair < routing.pairs();
+                     pair += blockDim.x) {
         visit(pair, routing.expert(pair), routing.weights[pair]);
       }
     };

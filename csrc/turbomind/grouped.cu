@@ -22,7 +22,8 @@ struct Grouped {
     if constexpr (kHeight > 16) {
       if (run.rows <= kHeight - 16) return multiply<kHeight - 16>(args, run, first_column);
     }
-    const Tile tile = {run.expert, first_column, run.rows, 0, ceil_div(args.weights.chunks, kDepth)};
+    const Tile tile =
+        {run.expert, first_column, run.rows, 0, ceil_div(args.weights.chunks, kDepth)};
     // Where the rows go lies behind what the loop uses.
     constexpr int kLoopBytes = BatchLoop<Format, kRows, kColumns, kDepth>::kSharedBytes;
     int* places = shared_memory<int>() + kLoopBytes / sizeof(int);
@@ -35,7 +36,9 @@ struct Grouped {
     BatchLoop<Format, kHeight, kColumns, kDepth>::run(
         args.x, args.weights, tile,
         [&](int row) { return y.gated ? args.order[run.first + row] / args.top : run.first + row; },
-        [&](int row, int column, Floats<8> sums) { y.store(places[row], first_column + column, sums); });
+        [&](int row, int column, Floats<8> sums) {
+          y.store(places[row], first_column + column, sums);
+        });
   }
 
   static DEVICE void run(const Args& args) {

@@ -27,7 +27,9 @@ struct Output {
   DEVICE void store(int row, int column, Floats<kCount> sums, float gated_factor = 1) const {
     if (column >= columns) return;
     if (bias != nullptr) {
-      UNROLL for (int i = 0; i < kCount; ++i) sums[i] += to_float(bias[lesser(column + i, columns - 1)]);
+      UNROLL for (int i = 0; i < kCount; ++i) {
+        sums[i] += to_float(bias[lesser(column + i, columns - 1)]);
+      }
     }
     UNROLL for (int i = 0; i < kCount; ++i) sums[i] = saturate(sums[i]);
     if (gated) {

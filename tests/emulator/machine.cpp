@@ -42,7 +42,9 @@ struct Fiber {
 
 struct Span {
   std::uintptr_t begin, end;
-  bool holds(std::uintptr_t at, std::size_t bytes) const { return at >= begin && at + bytes <= end; }
+  bool holds(std::uintptr_t at, std::size_t bytes) const {
+    return at >= begin && at + bytes <= end;
+  }
 };
 
 alignas(64) char stacks[kMaxThreads][kStackBytes];

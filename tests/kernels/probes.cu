@@ -44,7 +44,8 @@ struct Faulty {
 
   static DEVICE void run(const Args& args) {
     float* shared = shared_memory<float>();
-    shared[threadIdx.x + (args.fault == kWritesPastShared)] = args.from[threadIdx.x + (args.fault == kReadsPast)];
+    shared[threadIdx.x + (args.fault == kWritesPastShared)] =
+        args.from[threadIdx.x + (args.fault == kReadsPast)];
     if (args.fault != kNoBarrier) sync_block();
     float value = shared[(threadIdx.x + kWarp) % blockDim.x];
     if (args.fault == kDiverges && threadIdx.x % 2) value = shuffle_xor(value, 2);

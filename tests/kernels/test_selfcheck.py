@@ -6,47 +6,28 @@ import pytest
 import torch
 
 from tests.emulator import Emulator
-from vllm_sm70.ops import selfcheck
-from vllm_sm70.ops.attention.calls import FORMATS
+from vllm_sm70.ops.selfcheck import CHECKS, run_checks
 from vllm_sm70.runtime import cuda
 from vllm_sm70.runtime.card import KernelError
-from vllm_sm70.tiles import (
-    ATTENTION_TILES,
-    DECODE_TILES,
-    DELTANET,
-    EXPERT_TILES,
-    attention_kernels,
-    expert_kernels,
-    gemm_kernels,
-)
+from vllm_sm70.tiles import ATTENTION_TILES, DECODE_TILES, DELTANET, EXPERT_TILES, KERNELS
 
 CPU = torch.device("cpu")
-CHECKS = {
-    **{f"gemm-{f}": (selfcheck.check_gemm, (f,), gemm_kernels(f)) for f in EXPERT_TILES},
-    **{f"experts-{f}": (selfcheck.check_experts, (f,), expert_kernels(f)) for f in EXPERT_TILES},
-    **{
-        f"attention-{f}-{head}": (
-            selfcheck.check_attention,
-            (dtype, head),
-            attention_kernels(ATTENTION_TILES[f, head]),
-        )
-        for (dtype, f), head in zip(FORMATS.items(), (256, 128, 64), strict=True)
-    },
-    "deltanet": (selfcheck.check_deltanet, (), DELTANET.values()),
-}
+
+
+def test_no_kernel_is_without_a_check():
+    assert {kernel.name for check in CHECKS.values() for kernel in check.kernels} == set(KERNELS)
 
 
 @pytest.mark.parametrize("name", CHECKS)
 def test_every_kernel_runs_and_passes_with_a_truncating_adder(name, device, monkeypatch):
-    check, arguments, kernels = CHECKS[name]
     card, started = cuda.card_for(device), set()
     monkeypatch.setattr(card, "truncates", True, raising=False)
     launch = card.launch
     monkeypatch.setattr(
         card, "launch", lambda plan, *rest: started.add(plan.kernel) or launch(plan, *rest)
     )
-    check(*arguments, device)
-    assert started == set(kernels)
+    run_checks([name], device)
+    assert started == set(CHECKS[name].kernels)
 
 
 @pytest.mark.parametrize(
@@ -66,6 +47,5 @@ def test_a_kernel_that_does_half_its_work_is_named(name, victim, monkeypatch):
             super()._start(function, launch, arguments)
 
     monkeypatch.setitem(cuda.cards, CPU, Damaged())
-    check, arguments, _ = CHECKS[name]
     with pytest.raises(KernelError, match=f"{victim.name}.* gave a wrong answer"):
-        check(*arguments, CPU)
+        run_checks([name], CPU)

@@ -220,20 +220,21 @@ def test_a_loaded_mlp_holds_little_memory_and_compiles_with_silu_inside(family, 
             assert torch.equal(compiled(x), mlp(x))
 
 
-def test_experts_stacked_in_the_file_and_their_memory(tmp_path):
-    checkpoint, prefix = (
-        Checkpoint(tmp_path, "hybrid_moe", special={r".*layers\.0\.mlp": None}),
-        "model.language_model.layers.0.mlp.experts",
-    )
+def test_plain_experts_stacked_in_the_file(tmp_path):
+    checkpoint = Checkpoint(tmp_path, "hybrid_moe", special={r".*mlp\.experts": None})
     one_by_one = load(checkpoint.folder, 2, 1)
     with checkpoint.editing_tensors() as tensors:
-        gate, up, down = (
-            torch.stack([tensors.pop(f"{prefix}.{e}.{part}_proj.weight") for e in range(8)])
-            for part in ("gate", "up", "down")
-        )
-        tensors |= {f"{prefix}.gate_up_proj": torch.cat((gate, up), 1), f"{prefix}.down_proj": down}
+        for at in (f"model.language_model.layers.{layer}.mlp.experts" for layer in range(3)):
+            gate, up, down = (
+                torch.stack([tensors.pop(f"{at}.{e}.{part}_proj.weight") for e in range(8)])
+                for part in ("gate", "up", "down")
+            )
+            tensors |= {f"{at}.gate_up_proj": torch.cat((gate, up), 1), f"{at}.down_proj": down}
     stacked = load(checkpoint.folder, 2, 1)
     assert all(map(torch.equal, stacked.parameters(), one_by_one.parameters()))
-    quantised = stacked.language_model.model.layers[1].mlp.experts
-    held = sum(tensor.nbytes for tensor in (*quantised.gate_up, *quantised.down))
-    assert held <= 0.60 * 8 * 3 * 64 * 256
+
+
+def test_prepared_experts_hold_little_memory(tmp_path):
+    experts = load(Checkpoint(tmp_path, "qwen3_moe").folder, 2, 1).model.layers[1].mlp.experts
+    held = sum(tensor.untyped_storage().nbytes() for tensor in (*experts.gate_up, *experts.down))
+    assert 0.5 < held / (8 * 3 * 64 * 256) <= 0.60

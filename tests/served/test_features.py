@@ -1,19 +1,24 @@
 """What owners use, on one server of the hybrid with its vision tower."""
 
-import base64
-import io
 import json
 
 import httpx
 import openai
 import pytest
-import torch
 import transformers
-from PIL import Image
 
 from tests.support.checkpoints import Checkpoint
 from tests.support.models import TOKEN
-from tests.support.serving import TOLERANCE, complete, distance, post, prompt, serve, worst_distance
+from tests.support.serving import (
+    TOLERANCE,
+    complete,
+    distance,
+    image_question,
+    post,
+    prompt,
+    serve,
+    worst_distance,
+)
 
 pytestmark = pytest.mark.xdist_group("features")
 
@@ -144,13 +149,7 @@ def test_a_chats_second_turn_hits_the_cache(client, server, checkpoint):
 
 
 def test_an_image(client, checkpoint):
-    image, png = (
-        Image.fromarray(torch.randint(256, (256, 320, 3), dtype=torch.uint8).numpy()),
-        io.BytesIO(),
-    )
-    image.save(png, "png")
-    url = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
-    messages = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
+    image, messages = image_question(256, 320)
     choice = chat(
         client, messages, {"return_token_ids": True}, logprobs=True, max_tokens=1
     ).choices[0]

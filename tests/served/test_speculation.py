@@ -72,3 +72,13 @@ def test_the_hybrid_stays_exact(case, gpu, tmp_path):
             assert drafts > accepted[0], "no draft was rejected whole"
             assert step == 2 or accepted[0] > accepted[-1], "no draft was accepted in part"
             assert accepted[-1] > 0, "no draft was accepted whole"
+
+
+def test_drafts_with_default_flags(gpu, tmp_path):
+    checkpoint = Checkpoint(tmp_path, "hybrid")
+    flags = ["--worker-cls=tests.support.small_card.SmallCardWorker"]
+    flags.append(f"--speculative-config={json.dumps(CASES['mtp-3'][0])}")
+    with serve(checkpoint.folder, "ptx", defaults=flags) as server:
+        assert worst_distance(server, checkpoint) < TOLERANCE
+        assert "Available KV cache memory" in server.output()
+        assert "Chose --enable-prefix-caching" in server.output()

@@ -53,7 +53,7 @@ MROPE = {
 }
 EXPERTS = {"num_experts": 8, "num_experts_per_tok": 4, "moe_intermediate_size": 128}
 SHARED_EXPERT = {**EXPERTS, "shared_expert_intermediate_size": 128}
-VISION = {"depth": 1, "hidden_size": 64, "intermediate_size": 80, "num_heads": 2}
+VISION = {"depth": 1, "hidden_size": 64, "intermediate_size": 80, "num_heads": 4}
 
 FAMILIES = {
     "llama": ("Llama", {"attention_bias": True, "mlp_bias": True}),
@@ -171,20 +171,23 @@ def write_plain(folder, family, **changes):
     return tensors
 
 
-def write_27b_config(folder):
-    """Qwen3.6-27B as far as it is known without its files: everything but the weights."""
+def write_27b_config(folder, ranks=1):
+    """Qwen3.6-27B as far as it is known without its files: everything but the weights.
+
+    With more ranks, a model of one rank's shapes. It keeps the whole vision tower.
+    """
     config = model_config(
         "hybrid",
         vision={},
-        vocab_size=248320,
+        vocab_size=248320 // ranks,
         hidden_size=5120,
-        intermediate_size=17408,
+        intermediate_size=17408 // ranks,
         num_hidden_layers=64,
         layer_types=(["linear_attention"] * 3 + ["full_attention"]) * 16,
-        num_attention_heads=24,
-        num_key_value_heads=4,
-        linear_num_key_heads=16,
-        linear_num_value_heads=48,
+        num_attention_heads=24 // ranks,
+        num_key_value_heads=4 // ranks,
+        linear_num_key_heads=16 // ranks,
+        linear_num_value_heads=48 // ranks,
         max_position_embeddings=262144,
     )
     config.architectures, config.dtype = ["Qwen3_5ForConditionalGeneration"], "bfloat16"

@@ -1,5 +1,7 @@
 """Real servers for the tests, and how their answers are held against transformers'."""
 
+import base64
+import io
 import os
 import random
 import re
@@ -10,6 +12,7 @@ from pathlib import Path
 
 import httpx
 import torch
+from PIL import Image
 
 from vllm_sm70.cli.server import Server, free_port
 
@@ -100,6 +103,14 @@ def metric(server, name):
 
 def prompt(length, seed=0):
     return random.Random(f"{length} {seed}").choices(range(256), k=length)
+
+
+def image_question(height, width):
+    """A random image, and the messages of a chat that holds it."""
+    image = Image.fromarray(torch.randint(256, (height, width, 3), dtype=torch.uint8).numpy())
+    image.save(png := io.BytesIO(), "png")
+    url = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+    return image, [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
 
 
 def distance(checkpoint, tokens, answer, greedy=True):

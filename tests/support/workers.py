@@ -21,6 +21,9 @@ class Inspector:
             model.compute_logits(hidden)
         return " ".join(event.name for event in profile.events() if event.name.startswith("sm70::"))
 
+    def bytes_on_the_card(self):
+        return str(torch.cuda.memory_allocated())
+
     def overflow(self, state):
         """Makes the last norm overflow, or mends it again."""
         weight = self.get_model().language_model.model.norm.weight.data

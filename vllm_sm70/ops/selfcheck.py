@@ -6,17 +6,19 @@ truncates, and is a quarter of what one lost row of a long K would cost.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch.utils._pytree import tree_map_only
 
+from vllm_sm70 import tiles
 from vllm_sm70.ops import samples
 from vllm_sm70.ops.attention import op as attention
 from vllm_sm70.ops.attention import reference as attention_reference
+from vllm_sm70.ops.attention.calls import FORMATS
 from vllm_sm70.ops.deltanet import op as deltanet
 from vllm_sm70.ops.deltanet import reference as deltanet_reference
 from vllm_sm70.ops.experts import op as experts
@@ -27,7 +29,7 @@ from vllm_sm70.ops.gemm.reference import linear
 from vllm_sm70.ops.gemm.run import run_gemm
 from vllm_sm70.runtime.card import KernelError
 from vllm_sm70.runtime.cuda import card_for
-from vllm_sm70.tiles import BATCH_TILES, DECODE_TILES, GEMM_EXPAND
+from vllm_sm70.tiles import BATCH_TILES, DECODE_TILES, GEMM_EXPAND, Kernel
 
 TOLERANCE = 3e-3
 _CPU = torch.device("cpu")
@@ -141,3 +143,39 @@ def check_deltanet(device: torch.device) -> None:
             call = samples.deltanet_sample(requests, 1, 3, 2, _CPU)
             runs = (deltanet.deltanet_on_card, deltanet_reference.deltanet)
             _check_in_place(compare, call, device, *runs, "out", "history", "matrices")
+
+
+class Check(NamedTuple):
+    kernels: list[Kernel]
+    run: Callable[[torch.device], None]
+
+
+CHECKS = {
+    **{
+        f"gemm-{f}": Check(tiles.gemm_kernels(f), partial(check_gemm, f))
+        for f in tiles.WEIGHT_FORMATS
+    },
+    **{
+        f"experts-{f}": Check(tiles.expert_kernels(f), partial(check_experts, f))
+        for f in tiles.WEIGHT_FORMATS
+    },
+    **{
+        f"attention-{f}-{tile.head}": Check(
+            tiles.attention_kernels(tile), partial(check_attention, dtype, tile.head)
+        )
+        for dtype, f in FORMATS.items()
+        for tile in tiles.ATTENTION_TILES.values()
+        if tile.format == f
+    },
+    "deltanet": Check(list(tiles.DELTANET.values()), check_deltanet),
+}
+
+
+def run_checks(names: Iterable[str], device: torch.device) -> int:
+    """Returns how many kernels passed. They stay loaded, as a graph capture needs them."""
+    checks = [CHECKS[name] for name in dict.fromkeys(names)]
+    kernels = {kernel for check in checks for kernel in check.kernels}
+    card_for(device).load(kernels)
+    for check in checks:
+        check.run(device)
+    return len(kernels)

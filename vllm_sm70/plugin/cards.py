@@ -87,11 +87,14 @@ def has_volta() -> bool:
     return any(gpu.is_volta for gpu in all_gpus())
 
 
+def only_voltas() -> str:
+    return "export CUDA_VISIBLE_DEVICES=" + ",".join(g.uuid for g in all_gpus() if g.is_volta)
+
+
 def require_one_kind(ranks: int) -> None:
     used = visible_gpus()[:ranks]
     if len({gpu.is_volta for gpu in used}) > 1:
-        voltas = ",".join(gpu.uuid for gpu in all_gpus() if gpu.is_volta)
         raise Refusal(
             f"The ranks would run on cards of different kinds ({', '.join(g.name for g in used)}). "
-            f"To use only the V100s: export CUDA_VISIBLE_DEVICES={voltas}"
+            f"To use only the V100s: {only_voltas()}"
         )

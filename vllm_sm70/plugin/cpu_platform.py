@@ -22,7 +22,6 @@ class CpuPlatform(Sm70, Platform):
     _enum = PlatformEnum.OOT
     device_name = device_type = "cpu"
     dist_backend = "gloo"
-    simple_compile_backend = "eager"
 
     @property
     def supported_dtypes(self) -> list[torch.dtype]:

@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 
 class VoltaPlatform(Sm70, NvmlCudaPlatform):
     @classmethod
+    def get_compile_backend(cls) -> str:
+        return "inductor"
+
+    @classmethod
     def device_id_to_physical_device_id(cls, device_id: int) -> int:
         # vLLM takes NVML's order for CUDA's, and cannot read a UUID.
         return visible_gpus()[device_id].index
@@ -34,7 +38,7 @@ class VoltaPlatform(Sm70, NvmlCudaPlatform):
     def check_and_update_config(cls, vllm_config: VllmConfig) -> None:
         parallel = vllm_config.parallel_config
         if parallel.worker_cls == "auto":
-            parallel.worker_cls = "vllm_sm70.plugin.gpu_worker.SM70Worker"
+            parallel.worker_cls = "vllm_sm70.plugin.gpu_worker.GpuWorker"
         parallel.disable_custom_all_reduce = True
         super().check_and_update_config(vllm_config)
 

@@ -4,6 +4,11 @@ from __future__ import annotations
 
 import subprocess
 import sys
+from itertools import combinations
+
+import pynvml
+
+from vllm_sm70.plugin.cards import Gpu
 
 PROBE_SECONDS = 60
 
@@ -15,6 +20,19 @@ for a, b in itertools.permutations(range(int(sys.argv[1])), 2):
         if not torch.equal(sent.to(b).cpu(), sent.cpu()):
             sys.exit(f"a copy from card {a} to card {b} arrived damaged")
 """
+
+
+def kind(gpus: list[Gpu]) -> str:
+    pynvml.nvmlInit()
+    try:
+        pairs = list(combinations((pynvml.nvmlDeviceGetHandleByIndex(g.index) for g in gpus), 2))
+        statuses = [
+            pynvml.nvmlDeviceGetP2PStatus(*pair, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
+            for pair in pairs
+        ]
+    finally:
+        pynvml.nvmlShutdown()
+    return f"NVLink joins {statuses.count(pynvml.NVML_P2P_STATUS_OK)} of {len(pairs)} pairs"
 
 
 def peer_fault(cards: int) -> str | None:

@@ -50,18 +50,18 @@ def _driver() -> Finding:
 
 
 def _libraries() -> Iterator[Finding]:
-    import torch
+    reinstall_torch = f"{_PIP} install --force-reinstall torch==2.10.0"
+    try:
+        import torch
+    except (ImportError, OSError) as error:
+        yield Finding("torch", f"cannot be imported ({error})", reinstall_torch)
+        return
 
     def code(name: str, which: object, ok: bool, cure: str) -> Finding:
         return Finding.of(name, f"{which}, {'with' if ok else 'without'} sm_70 code", ok, cure)
 
     architectures = (torch._C._cuda_getArchFlags() or "").split()
-    yield code(
-        "torch",
-        torch.__version__,
-        "sm_70" in architectures,
-        f"{_PIP} install --force-reinstall torch==2.10.0",
-    )
+    yield code("torch", torch.__version__, "sm_70" in architectures, reinstall_torch)
     vllm = distribution("vllm")
     yield code(
         "vLLM",
@@ -85,8 +85,10 @@ def _triton_tools() -> Iterator[Finding]:
     yield Finding.of("Python.h", str(header) if header.exists() else "none", header.exists(), cure)
 
 
-def findings() -> list[Finding]:
-    return [_driver(), *_libraries(), *_triton_tools()]
+def findings() -> Iterator[Finding]:
+    yield _driver()
+    yield from _libraries()
+    yield from _triton_tools()
 
 
 def require_sound_machine() -> None:

@@ -4,11 +4,13 @@ once stock vLLM no longer needs one."""
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import torch
+from vllm import envs
 from vllm.config import ModelConfig
 from vllm.engine.arg_utils import EngineArgs
 
@@ -43,6 +45,63 @@ def local_ranks(arguments: EngineArgs) -> int:
 @cache
 def refuse_mixed_cards() -> None:
     around_model_config(lambda arguments: require_one_kind(local_ranks(arguments)), lambda *_: None)
+
+
+@cache
+def before_ready(server: Callable[[Any], Awaitable[None]], offline: Callable[[Any], None]) -> None:
+    """No hook runs in the front end once its engine is up. Both kinds ask for the tasks then."""
+    from vllm.v1.engine.async_llm import AsyncLLM
+    from vllm.v1.engine.llm_engine import LLMEngine
+
+    ask_server, ask_offline = AsyncLLM.get_supported_tasks, LLMEngine.get_supported_tasks
+
+    async def server_tasks(engine: Any) -> Any:
+        is_first = not hasattr(engine, "_supported_tasks")
+        tasks = await ask_server(engine)
+        if is_first:
+            await server(engine)
+        return tasks
+
+    def offline_tasks(engine: Any) -> Any:
+        if not hasattr(engine, "_supported_tasks"):
+            offline(engine)
+        return ask_offline(engine)
+
+    AsyncLLM.get_supported_tasks, LLMEngine.get_supported_tasks = server_tasks, offline_tasks
+
+
+def size_specialised_arguments() -> Iterator[Any]:
+    """The arguments of vLLM's small Triton kernels that change with the batch."""
+    from triton import JITFunction
+    from vllm.v1.sample.ops.topk_topp_triton import _topk_topp_kernel
+
+    # This kernel reads whole vocabularies, and gains from knowing that they are aligned.
+    yield from (each for each in _topk_topp_kernel.params if each.name == "BATCH_SIZE")
+    for module in (
+        "vllm.v1.sample.rejection_sampler",
+        "vllm.v1.spec_decode.utils",
+        "vllm.v1.worker.block_table",
+        "vllm.v1.worker.mamba_utils",
+        "vllm.v1.worker.utils",
+        "vllm.vllm_flash_attn.ops.triton.rotary",
+        "xgrammar.kernels.apply_token_bitmask_inplace_triton",
+    ):
+        for kernel in vars(import_module(module)).values():
+            if isinstance(kernel, JITFunction):
+                yield from (each for each in kernel.params if not each.is_constexpr)
+
+
+def one_triton_build_for_all_sizes() -> None:
+    """Triton compiles again, in mid-request, for a size of 1 and for a multiple of 16."""
+    for argument in size_specialised_arguments():
+        argument.do_not_specialize = argument.do_not_specialize_on_alignment = True
+
+
+def skip_unused_graph_estimate(runner: Any) -> None:
+    """To log what graphs will take, vLLM allocates a page for each token of the largest. A hybrid's
+    pages are so large that with drafts this alone would overflow a V100."""
+    if not envs.VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS:
+        runner.profile_cudagraph_memory = lambda: 0
 
 
 def replace_cpu_kernels() -> None:

@@ -29,6 +29,9 @@ def _version() -> str:
 
 
 class Sm70:
+    # For vLLM's small helpers outside the model, which would compile anew in mid-request.
+    simple_compile_backend = "eager"
+
     @classmethod
     def check_machine(cls, ranks: int) -> None:
         """Runs once, before a server with this many ranks on this machine loads anything."""

@@ -13,7 +13,7 @@ from vllm.transformers_utils.config import register_config_parser
 from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
 
 from vllm_sm70.formats.configs import METHODS
-from vllm_sm70.plugin import defaults, patches, refusals
+from vllm_sm70.plugin import defaults, patches, ready, refusals
 from vllm_sm70.plugin.layers.attention import BACKEND
 from vllm_sm70.plugin.loading.config import SM70ConfigParser, SM70QuantizationConfig
 from vllm_sm70.plugin.loading.loaders import LOADERS
@@ -42,3 +42,7 @@ def register_all() -> None:
     patches.refuse_mixed_cards()
     patches.around_model_config(refusals.check_flags, refusals.check_model)
     patches.around_model_config(defaults.before_model, defaults.for_model)
+    # Only a front end makes a model config, and no other process need import the engines.
+    patches.around_model_config(
+        lambda _: patches.before_ready(ready.prepare_server, ready.prepare_offline), lambda *_: None
+    )

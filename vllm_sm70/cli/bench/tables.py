@@ -32,7 +32,7 @@ def cards(report: Report) -> str:
 
 
 def _figures(report: Report) -> Block:
-    rows = [["Context", "Prompt tokens", "Concurrency", *(metric.title for metric in METRICS)]]
+    rows = [["Context", "Prompt tokens", "At once", *(metric.title for metric in METRICS)]]
     for each in report.measurements:
         rows.append([str(each.context), str(each.prompt_tokens), str(each.concurrency)])
         rows[-1] += [_number(metric.of(each)) for metric in METRICS]
@@ -44,7 +44,7 @@ def _figures(report: Report) -> Block:
 
 
 def _changes(comparison: Comparison) -> Block:
-    rows = [["Context", "Concurrency", "Figure", "Baseline", "Now", "Change"]]
+    rows = [["Context", "At once", "Figure", "Baseline", "Now", "Change"]]
     for point, metric, before, percent, regressed in comparison.changes:
         figures = _number(before), _number(metric.of(point))
         change = f"{percent:+.1f}%" + (", a regression" if regressed else "")

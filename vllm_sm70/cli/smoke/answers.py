@@ -10,7 +10,7 @@ from vllm_sm70.cli.smoke.endpoint import CannotAsk, Refused
 from vllm_sm70.cli.smoke.interview import Interview
 from vllm_sm70.cli.smoke.replies import Reply
 from vllm_sm70.cli.smoke.results import Outcome
-from vllm_sm70.cli.smoke.symptoms import find_loop
+from vllm_sm70.cli.smoke.symptoms import has_symptom
 
 BRIEF = 24
 THOROUGH = 1024
@@ -25,7 +25,7 @@ class Question(NamedTuple):
         said = reply.text if reply.still_thinking else reply.answer
         if re.search(self.pattern, said, re.IGNORECASE):
             return "right"
-        return "undecided" if reply.still_thinking and not find_loop(said) else "wrong"
+        return "undecided" if reply.still_thinking and not has_symptom(reply) else "wrong"
 
 
 # Small models fail at arithmetic even when they are sound.
@@ -45,10 +45,10 @@ def answer(interview: Interview, question: Question) -> Reply:
     """
 
     def cut_short(reply: Reply) -> bool:
-        return reply.ran_out and question.judge(reply) != "right" and not find_loop(reply.text)
+        return reply.ran_out and question.judge(reply) != "right" and not has_symptom(reply)
 
     reply, tokens = interview.ask(question.prompt, BRIEF), interview.share_of_context(THOROUGH, 0.3)
-    while tokens > BRIEF and (cut_short(reply) or reply.still_thinking):
+    while tokens > BRIEF and (cut_short(reply) or reply.still_thinking) and not has_symptom(reply):
         try:
             reply = interview.ask(question.prompt, tokens)
             break

@@ -72,7 +72,7 @@ class Endpoint:
             basic = base64.b64encode(f"{parsed.username}:{parsed.password}".encode()).decode()
             self.headers = {"Authorization": f"Basic {basic}"}
             self._secrets = [basic, parsed.userinfo.decode(), parsed.password or parsed.username]
-        self.tls = ssl.create_default_context()
+        self.tls = parsed.scheme == "https" and ssl.create_default_context()
 
     def hide(self, text: str) -> str:
         """Servers and libraries repeat what they were sent, so their words pass through here."""

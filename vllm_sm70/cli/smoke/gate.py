@@ -4,24 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from vllm_sm70.cli.smoke import symptoms
 from vllm_sm70.cli.smoke.answers import known_answers
 from vllm_sm70.cli.smoke.batches import concurrent_requests
 from vllm_sm70.cli.smoke.endpoint import CannotAsk, Endpoint, ServedModel
 from vllm_sm70.cli.smoke.interview import Interview
 from vllm_sm70.cli.smoke.long_prompt import long_prompt
 from vllm_sm70.cli.smoke.results import Check, Gate, Outcome
+from vllm_sm70.cli.smoke.symptoms import SYMPTOMS, has_symptom
 
 _ASKING = {
     "known answers": known_answers,
     "concurrent requests": concurrent_requests,
     "long prompt": long_prompt,
-}
-_READING = {
-    "token 0": symptoms.token_zero,
-    "stray characters": symptoms.stray_characters,
-    "loops": symptoms.loops,
-    "logprobs": symptoms.finite_logprobs,
 }
 
 
@@ -35,7 +29,7 @@ def run_gate(endpoint: Endpoint, model: ServedModel, show: Callable[[Check], Non
         show(checks[-1])
 
     def has_failed() -> bool:
-        symptom = any(read(interview.replies).status == "failed" for read in _READING.values())
+        symptom = any(map(has_symptom, interview.replies))
         return symptom or any(check.status == "failed" for check in checks)
 
     interview.open()
@@ -51,6 +45,6 @@ def run_gate(endpoint: Endpoint, model: ServedModel, show: Callable[[Check], Non
                 raise
             outcome = Outcome("skipped", str(error))
         record(name, outcome)
-    for name, read in _READING.items():
-        record(name, read(interview.replies))
+    for name, look in SYMPTOMS.items():
+        record(name, look(interview.replies))
     return Gate(verdict="incoherent" if has_failed() else "coherent", checks=checks)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from vllm_sm70.cli.smoke.replies import Reply
 from vllm_sm70.cli.smoke.results import Outcome
@@ -19,7 +20,8 @@ def _around(text: str, index: int) -> str:
     return repr(text[max(0, index - 20) : index + 40])
 
 
-def find_loop(text: str) -> str | None:
+@lru_cache
+def _find_loop(text: str) -> str | None:
     """The start of something said six times running. Rules and indents may be a few lines long."""
     for match in _REPEATS.finditer(text):
         if len(match[0]) >= (24 if match[1].strip(_LAYOUT) else 240):
@@ -30,7 +32,7 @@ def find_loop(text: str) -> str | None:
 def loops(replies: Sequence[Reply]) -> Outcome:
     for reply in replies:
         for place, text in (("reasoning", reply.reasoning), ("content", reply.content)):
-            if loop := find_loop(text):
+            if loop := _find_loop(text):
                 return Outcome("failed", f"the {place} repeats itself: {loop}")
     return Outcome("passed", f"none in {len(replies)} replies")
 
@@ -65,6 +67,18 @@ def finite_logprobs(replies: Sequence[Reply]) -> Outcome:
     if bad := sum(value is None or not _MINUS_INFINITY < value < math.inf for value in logprobs):
         return Outcome("failed", f"{bad} of {len(logprobs)} are NaN or infinite")
     return Outcome("passed", f"all {len(logprobs)} are finite")
+
+
+SYMPTOMS = {
+    "token 0": token_zero,
+    "stray characters": stray_characters,
+    "loops": loops,
+    "logprobs": finite_logprobs,
+}
+
+
+def has_symptom(reply: Reply) -> bool:
+    return any(look([reply]).status == "failed" for look in SYMPTOMS.values())
 
 
 def under_load(texts: Sequence[str]) -> Outcome:

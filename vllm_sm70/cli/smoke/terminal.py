@@ -39,13 +39,17 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
+def _for_console(text: str) -> str:
+    return printable(text).encode(console.encoding, "backslashreplace").decode(console.encoding)
+
+
 def say(text: str, style: str = "") -> None:
-    console.print(Text(printable(text), style), soft_wrap=True)
+    console.print(Text(_for_console(text), style), soft_wrap=True)
 
 
 def show_check(check: Check) -> None:
     status = (f"{check.status:8}", _COLOURS[check.status])
-    line = Text.assemble(status, f"{check.name:21}", printable(check.detail))
+    line = Text.assemble(status, f"{check.name:21}", _for_console(check.detail))
     console.print(line, soft_wrap=True)
 
 

@@ -12,7 +12,7 @@ from vllm.model_executor.model_loader import BaseModelLoader, DefaultModelLoader
 from vllm_sm70.formats.configs import parse
 from vllm_sm70.formats.errors import Refusal
 from vllm_sm70.formats.files import read_headers
-from vllm_sm70.formats.modules import quantised_modules
+from vllm_sm70.formats.modules import Tensors, quantised_modules
 from vllm_sm70.plugin.layers.experts import SM70Experts
 from vllm_sm70.plugin.layers.linear import SM70TurboMindLinearKernel, accept_quantised_head
 from vllm_sm70.plugin.layers.passes import fuse_activations, take_fp16_layers
@@ -70,11 +70,15 @@ class _Finishing(BaseModelLoader):
 
 
 class SM70ModelLoader(_Finishing, DefaultModelLoader):
-    def load_weights(self, model: torch.nn.Module, model_config: ModelConfig) -> None:
+    def headers(self, model_config: ModelConfig) -> Tensors:
+        """Nothing for a checkpoint in pickles."""
         _, files, are_safetensors = self._prepare_weights(
             model_config.model, None, model_config.revision, True, None
         )
-        names = list(read_headers(files)) if are_safetensors else []
+        return read_headers(files) if are_safetensors else {}
+
+    def load_weights(self, model: torch.nn.Module, model_config: ModelConfig) -> None:
+        names = list(self.headers(model_config))
         if model_config.quantization is None:
             if module := min(quantised_modules(names), default=None):
                 raise Refusal(
@@ -82,11 +86,11 @@ class SM70ModelLoader(_Finishing, DefaultModelLoader):
                     "Download the checkpoint's config files again."
                 )
             super().load_weights(model, model_config)
-        elif are_safetensors:
+        elif names:
             tensors = self.get_all_weights(model_config, model)
             load_quantised(model, model_config, self.cache_dtype, tensors, names)
         else:
-            raise Refusal(f"{files[0]} is a pickle. Use a checkpoint in safetensors files.")
+            raise Refusal(f"{model_config.model} is in pickles. Use a checkpoint in safetensors.")
 
 
 class SM70DummyLoader(_Finishing, DummyModelLoader):

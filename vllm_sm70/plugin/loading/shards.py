@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 
@@ -26,6 +27,12 @@ class Shard:
         return [weight] if isinstance(weight, torch.Tensor) else list(weight[:3])
 
 
+@lru_cache(maxsize=8)
+def _order(groups: tuple[int, ...]) -> InputOrder:
+    """Tens of thousands of experts' matrices share two."""
+    return InputOrder.of(torch.tensor(groups, device="cpu"))
+
+
 def take_shard(
     layer: str, matrix: torch.Tensor, outputs: torch.Tensor, inputs: range, device: torch.device
 ) -> Shard:
@@ -37,7 +44,7 @@ def take_shard(
             plain if plain.is_meta else plain.copy_(matrix[outputs, inputs.start : inputs.stop])
         )
     stored = matrix.stored()
-    order = InputOrder.of(stored.groups()[inputs.start : inputs.stop])
+    order = _order(tuple(stored.groups()[inputs.start : inputs.stop].tolist()))
     if device.type == "meta":
         return _random(stored.scheme.bits, len(outputs), order, device)
     return Shard(prepare(transcode(stored, outputs, inputs.start, order, device)), order.gather)

@@ -1,0 +1,86 @@
+"""vLLM with default flags on a random 27B, in a V100's memory and on the timing twin."""
+
+from __future__ import annotations
+
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+
+from benchmarks.timing import Ceilings
+from benchmarks.twin import DEVICE, use_timing_card
+from tests.support.models import write_27b_config
+from vllm_sm70.cli.server import LOOPBACK
+from vllm_sm70.plugin.activation import SWITCH
+from vllm_sm70.plugin.cards import has_volta
+from vllm_sm70.runtime.cuda import cards
+
+GIB = 1 << 30
+V100_GIB = {16: (15.2, 15.77), 32: (31.7, 31.73)}
+"""What is free on each card, and the total that CUDA reports."""
+
+_BALLAST = """
+import sys, torch
+spare = torch.cuda.mem_get_info()[0] - int(sys.argv[1])
+held = torch.empty(max(spare, 0), dtype=torch.uint8, device="cuda")
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+@dataclass(frozen=True)
+class Engine:
+    llm: Any
+    subject: str
+    ceilings: Ceilings
+
+    @property
+    def worker(self) -> Any:
+        return self.llm.llm_engine.model_executor.driver_worker.worker
+
+
+def prompt(length: int) -> dict[str, list[int]]:
+    return {"prompt_token_ids": random.choices(range(256), k=length)}
+
+
+@contextmanager
+def _memory_of_a_v100(gigabytes: int) -> Iterator[None]:
+    """Another process takes the rest of the card, so that an overflow really fails."""
+    from vllm.platforms import current_platform
+
+    free, total = (int(gib * GIB) for gib in V100_GIB[gigabytes])
+    command, pipe = [sys.executable, "-c", _BALLAST, str(free)], subprocess.PIPE
+    measure = torch.cuda.mem_get_info
+    with (
+        subprocess.Popen(command, stdin=pipe, stdout=pipe) as ballast,
+        patch.object(torch.cuda, "mem_get_info", lambda *on: (measure(*on)[0], total)),
+        patch.object(current_platform, "get_device_total_memory", lambda *_: total),
+    ):
+        if not ballast.stdout or not ballast.stdout.readline():
+            raise SystemExit("The ballast process could not take its memory.")
+        yield
+
+
+@contextmanager
+def running(gigabytes: int, ranks: int) -> Iterator[Engine]:
+    """One rank's shapes, alone. The engine runs in this process, where a profiler can see it."""
+    os.environ.update(LOOPBACK, VLLM_ENABLE_V1_MULTIPROCESSING="0")
+    os.environ.setdefault(SWITCH, "" if has_volta() else "ptx")
+    from vllm import LLM
+
+    with _memory_of_a_v100(gigabytes), tempfile.TemporaryDirectory() as folder:
+        subject, ceilings = use_timing_card(), Ceilings.measure()
+        del cards[DEVICE]  # The start-up check needs the real kernels.
+        torch.cuda.empty_cache()
+        write_27b_config(Path(folder), ranks)
+        llm = LLM(folder, load_format="dummy", worker_cls="benchmarks.worker.TwinWorker")
+        yield Engine(llm, subject, ceilings)

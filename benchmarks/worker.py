@@ -1,0 +1,16 @@
+"""Our worker, on the timing twin once its start-up check has passed on the real kernels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from benchmarks.twin import use_timing_card
+from vllm_sm70.plugin.gpu_worker import GpuWorker
+from vllm_sm70.tiles import DELTANET
+
+
+class TwinWorker(GpuWorker):
+    def load_model(self, **options: Any) -> None:
+        super().load_model(**options)
+        # Wrong products would blow the recurrent state up. No decode step launches these two.
+        use_timing_card(real=(DELTANET["solve"], DELTANET["scan"]))

@@ -1,0 +1,114 @@
+"""Reaching a server: URLs, keys, waiting, and the ways in which it may fail to answer."""
+
+import base64
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from tests.cli.mock_server import drop, hang, trickle
+
+
+@pytest.mark.parametrize("form", ["{}/", "{}/v1", "{}/v1/", "bare"])
+def test_urls_work_with_or_without_v1(run, server, form):
+    url = server.url.removeprefix("http://") if form == "bare" else form.format(server.url)
+    assert run("smoke", "--url", url).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "",
+        "ftp://127.0.0.1",
+        "http://127.0.0.1:99999",
+        "{}?key=sesame",
+        "http://127.0.0.1:sesame/@x",
+    ],
+)
+def test_a_bad_url_is_explained_and_not_repeated(run, server, url):
+    result = run("smoke", "--url", url.format(server.url))
+    assert result.exit_code == 2 and "--url must" in result.output and "sesame" not in result.output
+
+
+@pytest.mark.parametrize(
+    ("deliver", "message"),
+    [
+        (hang, "did not finish an answer"),
+        (trickle, "did not finish an answer"),
+        (drop, "dropped the stream"),
+        (lambda handler, *_: None, "connection to"),
+        (lambda handler, *_: handler.send(500, "engine dead"), "HTTP 500: 'engine dead'"),
+        (lambda handler, *_: handler.send(429, "busy"), "HTTP 429"),
+        (lambda handler, *_: handler.send(400, "never"), "HTTP 400: 'never'"),
+        (lambda handler, *_: handler.stream([{"error": "no memory"}]), "no memory"),
+        (lambda handler, *_: handler.stream([{"choices": 3}]), "not of the OpenAI API"),
+        (lambda handler, *_: handler.send(200, "data: {oops"), "not of the OpenAI API"),
+        (lambda handler, *_: handler.send(200, "<html>"), "dropped the stream"),
+    ],
+)
+def test_a_server_that_cannot_answer_gives_2(run, server, deliver, message):
+    server.deliver = deliver
+    timeout = 0.5 if deliver in (hang, trickle) else 60
+    result = run("smoke", "--url", server.url, "--timeout", timeout)
+    assert result.exit_code == 2 and message in result.stderr
+
+
+def test_a_port_where_nothing_listens_gives_2(run):
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        result = run("smoke", "--url", f"127.0.0.1:{held.getsockname()[1]}", "--wait", 0.1)
+    assert result.exit_code == 2 and "failed" in result.stderr
+
+
+@pytest.mark.parametrize(("wait", "code"), [(60, 0), (0, 2)])
+def test_it_waits_for_a_server_that_is_starting(run, server, wait, code):
+    server.pages["/v1/models"] = iter([(503, "starting"), {"data": server.models}]).__next__
+    assert run("smoke", "--url", server.url, "--wait", wait).exit_code == code
+
+
+def test_the_model_is_chosen_by_name(run, server):
+    server.models.append({"id": "second"})
+    assert run("smoke", "--url", server.url, "--model", "second").exit_code == 0
+    assert {body["model"] for body in server.requests} == {"second"}
+    result = run("smoke", "--url", server.url, "--model", "third")
+    assert result.exit_code == 2 and "It serves 'mock', 'second'" in result.stderr
+
+
+def test_a_server_with_no_list_of_models_needs_a_name(run, server):
+    server.pages["/v1/models"] = None
+    assert "--model" in run("smoke", "--url", server.url).stderr
+    assert run("smoke", "--url", server.url, "--model", "mock").exit_code == 0
+
+
+def test_the_key_comes_from_the_option_or_the_environment(run, server, monkeypatch):
+    monkeypatch.setenv("VLLM_API_KEY", "")
+    assert run("smoke", "--url", server.url, "--model", "").exit_code == 0
+    server.authorization = "Bearer sesame"
+    assert "VLLM_API_KEY" in run("smoke", "--url", server.url, "--wait", 600).stderr
+    assert run("smoke", "--url", server.url, "--api-key", "sesame").exit_code == 0
+    monkeypatch.setenv("VLLM_API_KEY", "sesame\n")
+    assert run("smoke", "--url", server.url).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("user", "key", "message"),
+    [
+        ("", "sesame", "Bearer *** is not known"),
+        ("me:sesame@", "", "Basic *** is not known"),
+        ("me:sesame@", "sesame", "not both"),
+        ("", "sesame\u00e9", "cannot carry"),
+    ],
+)
+def test_refused_secrets_are_not_repeated(run, server, user, key, message):
+    result = run("smoke", "--url", server.url.replace("//", f"//{user}"), "--api-key", key)
+    assert result.exit_code == 2 and message in result.stderr
+    assert "sesame" not in result.output
+    assert base64.b64encode(b"me:sesame").decode() not in result.output
+
+
+def test_help_imports_nothing_heavy():
+    program = "import sys, vllm_sm70.cli; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    assert "typer" in loaded
+    assert not loaded & {"torch", "transformers", "matplotlib", "pandas", "vllm"}

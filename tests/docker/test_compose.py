@@ -1,0 +1,139 @@
+"""The compose file, through the real `docker-compose config`."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import httpx
+import pytest
+
+from tests.docker.image import DOCKER, MODEL_PROFILES, image_command, inside, instructions, services
+from tests.served.conftest import demo_model  # noqa: F401
+from vllm_sm70.cli.server import free_port
+
+pytestmark = [pytest.mark.served, pytest.mark.xdist_group("docker")]
+
+SPECULATION = {"method": "mtp", "num_speculative_tokens": 3}
+AWKWARD = """
+MODEL=/my models/it's "4 bit"; really
+TP=4
+PORT=8123
+EXTRA_ARGS=--served-model-name "two words" 'say "hi"' "it's" '$$5 & a|b' \
+--speculative-config '{"method": "mtp", "num_speculative_tokens": 3}'
+VLLM_API_KEY='a $key #1 "b"'
+"""
+
+
+def test_the_example_as_it_stands(tmp_path):
+    found = services(tmp_path)
+    assert {name: own["profiles"] for name, own in found.items()} == {
+        name: [name] for name in (*MODEL_PROFILES, "smoke", "bench")
+    }
+    assert [found[name]["command"][2:4] for name in MODEL_PROFILES] == [
+        ["cyankiwi/Qwen3.6-27B-AWQ-INT4", "--tensor-parallel-size=2"],
+        ["cyankiwi/granite-4.1-8b-AWQ-INT4", "--tensor-parallel-size=1"],
+        ["cyankiwi/Qwen3.6-35B-A3B-AWQ-4bit", "--tensor-parallel-size=2"],
+    ]
+    [owned] = (line.split() for line in instructions("RUN") if line.startswith("mkdir"))
+    for server in map(found.get, MODEL_PROFILES):
+        assert [volume["target"] for volume in server["volumes"]] == owned[2:]
+        assert server["environment"]["CUDA_VISIBLE_DEVICES"] is None
+        [alias] = server["networks"]["default"]["aliases"]
+        for client in ("smoke", "bench"):
+            assert f"--url=http://{alias}:8000" in found[client]["command"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "published"),
+    [
+        ("", ("127.0.0.1", "8000", 8000)),
+        ("BIND_ADDRESS=\nPORT=\n", ("127.0.0.1", "8000", 8000)),
+        ("BIND_ADDRESS=0.0.0.0\nPORT=9000\n", ("0.0.0.0", "9000", 9000)),
+    ],
+)
+def test_ports_are_on_loopback_unless_the_user_says_otherwise(settings, published, tmp_path):
+    ports = [port for own in services(tmp_path, settings).values() for port in own.get("ports", [])]
+    assert [(p["host_ip"], p["published"], p["target"]) for p in ports] == [published] * 3
+
+
+def received(service, folder):
+    """The arguments and the key that the service's program gets."""
+    program = folder / "bin" / service["command"][0]
+    program.parent.mkdir(exist_ok=True)
+    show = "import json, os, sys; print(json.dumps([sys.argv[1:], os.environ['VLLM_API_KEY']]))"
+    program.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-c", show])} "$@"\n')
+    program.chmod(0o755)
+    return json.loads(subprocess.check_output(**inside(service, folder, programs=program.parent)))
+
+
+@pytest.mark.parametrize("profile", MODEL_PROFILES)
+def test_spaces_quotes_and_json_reach_vllms_parser_unchanged(profile, tmp_path):
+    import tests.plugin.conftest  # noqa: F401, I001
+    from vllm.entrypoints.cli.serve import ServeSubcommand
+    from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+    words, key = received(services(tmp_path, AWKWARD)[profile], tmp_path)
+    parser = FlexibleArgumentParser()
+    ServeSubcommand().subparser_init(parser.add_subparsers())
+    parsed = parser.parse_args(words)
+    assert parsed.model_tag == """/my models/it's "4 bit"; really"""
+    assert parsed.served_model_name == ["two words", 'say "hi"', "it's", "$5 & a|b"]
+    assert parsed.speculative_config == SPECULATION
+    assert (parsed.tensor_parallel_size, parsed.port, key) == (4, 8123, 'a $key #1 "b"')
+
+
+def test_the_example_of_extra_arguments(tmp_path):
+    lines = (DOCKER / ".env.example").read_text().splitlines()
+    [example] = (line[2:] for line in lines if line.startswith("# EXTRA_ARGS="))
+    words, _ = received(services(tmp_path, example)["qwen-27b"], tmp_path)
+    assert json.loads(words[words.index("--speculative-config") + 1]) == SPECULATION
+
+
+def test_serve_health_smoke_and_bench_on_the_cpu(demo_model, tmp_path):  # noqa: F811
+    port, log, results = free_port(), tmp_path / "log", tmp_path / "results"
+    settings = f"""
+MODEL={demo_model}
+PORT={port}
+EXTRA_ARGS=--host 127.0.0.1 --served-model-name "the demo" --kv-cache-memory-bytes {256 << 20}
+VLLM_API_KEY='a $key'
+SERVER_URL=http://127.0.0.1:{port}
+WAIT_SECONDS=600
+SMOKE_ARGS=--model "the demo"
+BENCH_ARGS=--concurrency 1 --context 256 --output-tokens 8
+"""
+    found = services(tmp_path, settings)
+    results.mkdir()
+
+    def run(name, folder=tmp_path, command=None):
+        done = subprocess.run(
+            **inside(found[name], folder, command), capture_output=True, text=True
+        )
+        return done.returncode, done.stdout + done.stderr + log.read_text()[-3000:]
+
+    start = inside(found["granite"], tmp_path)
+    start["env"]["VLLM_SM70_DEVICE"] = "cpu"
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(**start, stdout=output, stderr=output, start_new_session=True) as server,
+    ):
+        try:
+            assert run("granite", command=image_command("HEALTHCHECK"))[0] == 1
+            for status, said in (
+                run("smoke"),
+                run("granite", command=image_command("HEALTHCHECK")),
+                run("bench", results),
+            ):
+                assert status == 0, said
+            url = f"http://127.0.0.1:{port}/v1/models"
+            assert httpx.get(url, trust_env=False).status_code == 401
+            server.terminate()
+            assert server.wait(30) == 0
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)
+    [report] = results.rglob("*.json")
+    assert "the demo" in report.read_text() and "a $key" not in report.read_text()

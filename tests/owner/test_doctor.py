@@ -1,0 +1,61 @@
+"""`vllm-sm70 doctor` as a command, on the stub driver and on a real card."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.checkpoints import Checkpoint
+from vllm_sm70.cli.bench.machine import read_doctor
+from vllm_sm70.tiles import KERNELS
+
+DOCTOR = "-c", "from vllm_sm70.cli import app; app()", "doctor"
+
+
+def cures(report):
+    return {finding["subject"]: finding["cure"] for finding in report["findings"]}
+
+
+def test_the_wheels_pass_and_cards_that_run_nothing_fail(owner, tmp_path):
+    printed = owner(*DOCTOR, "--json", "--tensor-parallel-size=2", fails=True)
+    found = cures(json.loads(printed))
+    assert [subject for subject in found if found[subject]] == [
+        *("links", "kernels on card 0", "kernels on card 1")
+    ]
+    assert {"driver", "torch", "vLLM", "NCCL", "cards"} <= set(found)
+    assert "NVLink joins 1 of 1" in printed and found["links"] == "export NCCL_P2P_DISABLE=1"
+    (tmp_path / "doctor.json").write_text(printed)
+    machine = read_doctor(tmp_path / "doctor.json")
+    assert len(machine.cards) == 2 and machine.versions["driver"] == "570.1"
+
+
+def test_a_broken_torch_and_a_bad_setting_still_give_json(owner, tmp_path):
+    (tmp_path / "torch.py").write_text("raise ImportError('undefined symbol: ncclCommResume')")
+    faults = {"PYTHONPATH": str(tmp_path), "VLLM_SM70_DEVICE": "gpu"}
+    report = json.loads(owner(*DOCTOR, "--json", tmp_path, cards="", fails=True, **faults))
+    found = cures(report)
+    assert found["torch"].endswith("torch==2.10.0") and found["settings"].startswith("unset")
+    assert not report["ok"] and not report["model"]["loads"]
+
+
+@pytest.mark.served
+def test_a_model_is_checked_without_a_gpu(owner, tmp_path):
+    folder = Checkpoint(tmp_path / "[bold]a model", "hybrid").folder
+    printed = owner(*DOCTOR, folder, "--gpu-memory=16", cards="", fails=True)
+    assert "FAIL cards: none" in printed and "ok   model: loads, compressed-tensors" in printed
+    assert "on a card of 16 GiB, and a context of about 4096 tokens" in printed
+
+
+@pytest.mark.gpu
+def test_every_kernel_is_checked_on_the_card(gpu):
+    done = subprocess.run(
+        [sys.executable, *DOCTOR, "--json"],
+        env={**os.environ, "VLLM_SM70_DEVICE": "ptx"},
+        cwd=Path(__file__).parents[2],
+        stdout=subprocess.PIPE,
+    )
+    found = [each for each in json.loads(done.stdout)["findings"] if "kernels" in each["subject"]]
+    assert {each["found"] for each in found} == {f"all {len(KERNELS)} gave right answers"}

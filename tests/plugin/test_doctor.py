@@ -1,0 +1,61 @@
+"""What the doctor says of a model. Here its task runs in this process, which has vLLM already."""
+
+import json
+import math
+
+import pytest
+
+from tests.plugin.ranks import load
+from tests.support.checkpoints import Checkpoint
+from vllm_sm70.cli.doctor import checks, tasks
+
+
+@pytest.fixture(autouse=True)
+def _in_this_process(monkeypatch):
+    def run(task, *arguments, **environment):
+        return json.loads(json.dumps(tasks.run(task, arguments)))
+
+    monkeypatch.setattr(checks, "_apart", run)
+
+
+def failure(folder, ranks=1, gib=32):
+    _, findings = checks.model_findings(str(folder), ranks, gib)
+    (failed,) = (finding for finding in findings if finding.cure)
+    return failed
+
+
+@pytest.mark.parametrize("family", ["hybrid", "hybrid_moe"])
+def test_sizes_are_those_of_the_loaded_model_and_need_only_the_headers(family, tmp_path):
+    folder = Checkpoint(tmp_path, family, hidden_size=1024).folder
+    model = load(folder, tp=2, language_model_only=False)
+    real = sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers())) / 2**30
+    file = folder / "model.safetensors"
+    stored = file.read_bytes()
+    header = 8 + int.from_bytes(stored[:8], "little")
+    file.unlink()
+    file.write_bytes(stored[:header].ljust(len(stored), b"\xff"))
+
+    sizes, findings = checks.model_findings(str(folder), 2, 16)
+    assert [finding.cure for finding in findings] == [None, None]
+    assert sizes["loads"] and sizes["quantisation"] == "compressed-tensors"
+    assert math.isclose(sizes["weights_gib"], real, abs_tol=0.001)
+    assert sizes["longest_context"] == 4096
+
+
+def test_a_missing_tensor_is_named_with_the_command_that_fetches_it(tmp_path):
+    checkpoint = Checkpoint(tmp_path / "my model", "llama")
+    with checkpoint.editing_tensors() as tensors:
+        del tensors["model.layers.1.mlp.down_proj.weight_zero_point"]
+    failed = failure(checkpoint.folder)
+    assert "model.layers.1.mlp.down_proj: weight_zero_point is missing" in failed.found
+    assert failed.cure.endswith(f"--local-dir '{checkpoint.folder}'")
+
+
+def test_ranks_that_the_heads_do_not_allow_and_a_card_that_is_too_small(tmp_path):
+    folder = Checkpoint(tmp_path, "hybrid").folder
+    assert failure(folder, ranks=4).cure.startswith("Use one of 1, 2,")
+    assert failure(folder, gib=1).cure.endswith("--tensor-parallel-size 2")
+
+
+def test_a_folder_that_holds_no_model(tmp_path):
+    assert str(tmp_path) in failure(tmp_path).found

@@ -1,0 +1,79 @@
+"""`smoke` and `bench` on the demo model behind one real server, and vLLM's client on a mock."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.cli.mock_server import MockServer, drop
+from tests.support.serving import post, serve
+
+pytestmark = pytest.mark.served
+
+SHORT = "--context=144", "--concurrency=3", "--output-tokens=8"
+
+
+def command(*words, **environment):
+    done = subprocess.run(
+        [Path(sys.executable).with_name("vllm-sm70"), *words],
+        env={**os.environ, "VLLM_API_KEY": "", **environment},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    print(done.stdout)
+    return done
+
+
+def test_the_demo_model_is_measured_when_sound_and_failed_when_spoilt(demo_model, tmp_path):
+    flags = "--max-model-len=384", "--max-num-batched-tokens=128", "--api-key=sesame"
+    extension = "--worker-extension-cls=tests.support.zero_points.WrongZeroPoints"
+    with serve(demo_model, "cpu", *flags, extension) as server:
+        post(server, "/collective_rpc", method="keep_head_in_fp32")
+        key = {"VLLM_API_KEY": "sesame"}
+        done = command("bench", "--url", f"{server.url}/v1", "--output", tmp_path, *SHORT, **key)
+        assert done.returncode == 0
+        (written,) = tmp_path.glob("bench-*/report.json")
+        report = json.loads(written.read_text())
+        for gate in (report["gates"]["before"], report["gates"]["after"]):
+            assert [check["status"] for check in gate["checks"]] == ["passed"] * 7
+        (measurement,) = report["measurements"]
+        assert 130 < measurement["prompt_tokens"] <= 136
+        assert report["machine"]["versions"]["server"] == "0.19.1"
+        assert "sesame" not in done.stdout + written.read_text()
+
+        # Each of the 30 layers has four quantised matrices.
+        for *fault, spoilt in [
+            ("ignored", "", "120"),
+            ("off by one", "", "120"),
+            ("ignored", ".layers.15.", "4"),
+        ]:
+            called = post(server, "/collective_rpc", method="spoil_zero_points", args=fault)
+            assert called["results"] == [spoilt]
+            httpx.post(f"{server.url}/reset_prefix_cache", trust_env=False).raise_for_status()
+            done = command("smoke", "--url", server.url, **key)
+            assert done.returncode == 1 and "failed  known answers" in done.stdout
+
+
+def test_vllms_client_reads_drafts_and_a_dropped_stream_is_noticed(demo_model, tmp_path):
+    """The client gets its password from the URL, and goes past the proxy that is set."""
+    counts = iter([(0, 0), (40, 30)])
+    lines = "vllm:spec_decode_num_draft_tokens {}\nvllm:spec_decode_num_accepted_tokens {}"
+    with MockServer() as server:
+        server.authorization = "Basic bWU6c2VzYW1l"
+        server.pages["/metrics"] = lambda: lines.format(*next(counts, (40, 30)))
+        words = ["bench", "--url", server.url.replace("//", "//me:sesame@"), *SHORT]
+        words += ["--tokenizer", demo_model, "--output", tmp_path]
+        assert command(*words, http_proxy=server.url).returncode == 0
+        (written,) = tmp_path.glob("bench-*/report.json")
+        assert json.loads(written.read_text())["measurements"][0]["draft_acceptance"] == 0.75
+
+        server.deliver = lambda handler, body, events: (
+            drop(handler, body, events) if "prompt" in body else handler.stream(events)
+        )
+        done = command(*words)
+        assert done.returncode == 2 and "The server dropped the stream" in done.stdout

@@ -1,0 +1,31 @@
+"""Zero-point faults, put into a live CPU worker."""
+
+from vllm_sm70.ops.gemm import reference
+
+
+class WrongZeroPoints:
+    """A worker extension, called through /collective_rpc."""
+
+    def keep_head_in_fp32(self):
+        """Gives the same logits. Widening the head anew for each token is most of a CPU's step."""
+        head = self.get_model().lm_head
+        wide = head.weight.float()
+        head.quant_method.apply = lambda layer, x, bias=None: reference.linear(x, wide, bias)
+
+    def spoil_zero_points(self, fault, where=""):
+        """Spoils the modules whose names hold `where`, mends the rest, and counts the spoilt."""
+        parts = {
+            name: module
+            for name, module in self.get_model().named_modules()
+            if getattr(module, "is_quantised", False)
+        }
+        if not hasattr(self, "sound_zeros"):
+            self.sound_zeros = {name: part.zeros.clone() for name, part in parts.items()}
+        for name, part in parts.items():
+            sound = self.sound_zeros[name]
+            wrong = {"none": sound, "ignored": 8, "off by one": sound + 1}[fault]
+            part.zeros.data[:] = wrong if where in name else sound
+        reference._expanded.clear()
+        return str(
+            sum(not part.zeros.equal(self.sound_zeros[name]) for name, part in parts.items())
+        )

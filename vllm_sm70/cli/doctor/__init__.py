@@ -1,0 +1,1 @@
+"""Whether this machine, and a model on it, will work."""

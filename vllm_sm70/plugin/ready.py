@@ -1,0 +1,68 @@
+"""What the front end does between the engine's start and "ready"."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from typing import TYPE_CHECKING, Any
+
+from vllm.sampling_params import SamplingParams
+from vllm.utils.import_utils import resolve_obj_by_qualname
+
+from vllm_sm70.plugin.log import logger
+from vllm_sm70.plugin.worker import Sm70Worker
+
+if TYPE_CHECKING:
+    from vllm.config import VllmConfig
+    from vllm.v1.engine.async_llm import AsyncLLM
+    from vllm.v1.engine.llm_engine import LLMEngine
+
+
+def _was_fitted(config: VllmConfig) -> bool:
+    worker = config.parallel_config.worker_cls
+    return config.model_config.original_max_model_len == -1 and issubclass(
+        resolve_obj_by_qualname(worker), Sm70Worker
+    )
+
+
+def _limit_context(config: VllmConfig, by_rank: list[int]) -> None:
+    """The engine fits the context and tells only its workers. The front end would go on taking
+    prompts that can never be scheduled, and every later request would wait behind them."""
+    config.model_config.max_model_len = min(by_rank)
+    logger.info("The longest context that fits is %d tokens.", min(by_rank))
+
+
+def prepare_offline(engine: LLMEngine) -> None:
+    if _was_fitted(engine.vllm_config):
+        _limit_context(engine.vllm_config, engine.collective_rpc("longest_context"))
+
+
+async def prepare_server(engine: AsyncLLM) -> None:
+    config = engine.vllm_config
+    if _was_fitted(config):
+        _limit_context(config, await engine.collective_rpc("longest_context"))
+    if config.model_config.runner_type == "generate" and not config.model_config.is_encoder_decoder:
+        started = time.monotonic()
+        await _rehearse(engine)
+        logger.info("Rehearsed a few requests in %.0f s.", time.monotonic() - started)
+
+
+async def _rehearse(engine: AsyncLLM) -> None:
+    """vLLM's own warm-up leaves out the kernels around the model, which these requests compile."""
+    config = engine.vllm_config
+    # Enough for several steps with drafts, so that two requests surely share one.
+    tokens = min(4 + 4 * config.num_speculative_tokens, config.model_config.max_model_len // 2)
+
+    async def ask(name: str, length: int, **options: Any) -> None:
+        length = min(length, config.model_config.max_model_len - tokens)
+        prompt = {"prompt_token_ids": [1 + i % 7 for i in range(length)], "cache_salt": name}
+        sampling = SamplingParams(max_tokens=tokens, ignore_eos=True, detokenize=False, **options)
+        async for _ in engine.generate(prompt, sampling, f"vllm-sm70 {name}"):
+            pass
+
+    # A recurrent state is copied when its request moves on to a second page.
+    cache = config.cache_config
+    page = cache.mamba_block_size if cache.mamba_cache_mode == "align" else 0
+    await ask("greedy", page + 2, temperature=0)
+    await ask("sampled", 9, top_k=5, top_p=0.9)
+    await asyncio.gather(ask("beside", 9, temperature=0), ask("each other", 9, top_k=5, top_p=0.9))
