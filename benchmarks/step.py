@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
+from matplotlib.figure import Figure
 
 from benchmarks.engine import Engine, prompt, running
 from benchmarks.report import Report, Row
@@ -57,6 +58,16 @@ def by_kernel(run: Callable[[], float]) -> list[Row]:
     ]
 
 
+def chart(report: Report) -> None:
+    figure = Figure(figsize=(9, 4.5), layout="constrained")
+    axes, rows = figure.subplots(), report.tables["By kernel, 1 at once"][12:0:-1]
+    labels = [f"{str(row['kernel'])[:44]} ({row['launches']:.0f})" for row in rows]
+    axes.barh(range(len(rows)), [float(row["µs"] or 0) for row in rows], tick_label=labels)
+    axes.set_xlabel("µs in a decode step of one stream, with launches in brackets")
+    figure.suptitle(f"One TP=2 rank of the 27B: {report.subject}")
+    figure.savefig(report.path.with_suffix(".png"), dpi=110)
+
+
 def measure(engine: Engine) -> None:
     report, parameters = (
         Report("step", engine.subject),
@@ -85,7 +96,8 @@ def measure(engine: Engine) -> None:
     # Last, since launches stay slower once the profiler has run.
     for streams in steps:
         with decoding(engine, streams) as run:
-            report.add(f"By kernel, {streams} streams", by_kernel(run))
+            report.add(f"By kernel, {streams} at once", by_kernel(run))
+    chart(report)
 
 
 if __name__ == "__main__":

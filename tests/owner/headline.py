@@ -16,7 +16,6 @@ from vllm.utils.import_utils import resolve_obj_by_qualname
 
 from vllm_sm70.plugin.cards import visible_gpus
 from vllm_sm70.plugin.dry_run import as_rank
-from vllm_sm70.plugin.patches import one_triton_build_for_all_sizes
 
 # The stub hides its cards from torch, or Triton would try to start them. This is only a count.
 torch_utils._cuda_device_count_stateless = lambda setting: len(visible_gpus())
@@ -26,7 +25,6 @@ config = AsyncEngineArgs.from_cli_args(arguments).create_engine_config(
     UsageContext.OPENAI_API_SERVER
 )
 resolve_obj_by_qualname(config.parallel_config.worker_cls)
-one_triton_build_for_all_sizes()
 
 ranks = []
 config.load_config.load_format, config.load_config.device = "dummy", "meta"

@@ -33,6 +33,17 @@ def test_the_headline_command_builds_both_ranks_on_our_kernels(owner, tmp_path):
         assert 9 < rank["gib"] < 10
 
 
+def test_the_triton_kernels_that_we_patch_are_in_the_wheel(owner):
+    script = """
+import json
+from vllm_sm70.plugin import patches
+patches.one_triton_build_for_all_sizes()
+print(json.dumps([each.name for each in patches.size_specialised_arguments()]))
+"""
+    # Only with no card visible does vLLM take the real Triton though it finds no driver.
+    assert {"BATCH_SIZE", "num_tokens"} <= set(owner("-c", script, CUDA_VISIBLE_DEVICES=""))
+
+
 def test_without_a_v100_vllm_is_left_alone(owner):
     script = """
 import json, sys

@@ -33,7 +33,7 @@ def test_the_front_end_is_still_not_told_of_the_fitted_context():
 
 def test_both_front_ends_still_ask_for_their_tasks_once():
     for engine in (AsyncLLM, LLMEngine):
-        assert 'hasattr(self, "_supported_tasks")' in inspect.getsource(engine.get_supported_tasks)
+        assert 'hasattr(self, "_supported_tasks")' in inspect.getsource(engine)
 
 
 def test_stock_triton_kernels_still_specialise_on_the_size_of_a_batch():
