@@ -16,6 +16,7 @@ from vllm_sm70.tiles import (
     BATCH_TILES,
     DECODE_TILES,
     KERNELS,
+    PAIR_TILES,
     V100_SMS,
     WARP,
     BatchTile,
@@ -24,6 +25,7 @@ from vllm_sm70.tiles import (
     ceil_div,
 )
 
+TILES = (*DECODE_TILES, *PAIR_TILES.values(), *BATCH_TILES)
 PIPES = ("tensor", "fp16", "integer", "fp32", "memory")
 
 
@@ -44,7 +46,7 @@ def _loop(tile: DecodeTile | BatchTile) -> tuple[list[Instruction], float]:
 
 
 def gemm_tiles() -> Iterator[Row]:
-    for tile in DECODE_TILES + BATCH_TILES:
+    for tile in TILES:
         loop, units = _loop(tile)
         shared = (
             tile.shared_bytes if isinstance(tile, BatchTile) else tile.shared_bytes(tile.sm_warps)
@@ -60,7 +62,7 @@ def gemm_tiles() -> Iterator[Row]:
 def other_kernels() -> Iterator[Row]:
     shared = {tile.prefill: tile.prefill_shared_bytes for tile in ATTENTION_TILES.values()}
     shared |= {tile.decode: tile.decode_shared_bytes for tile in ATTENTION_TILES.values()}
-    tiled = {tile.kernel for tile in DECODE_TILES + BATCH_TILES}
+    tiled = {tile.kernel for tile in TILES}
     for kernel in KERNELS.values():
         if kernel in shared:
             yield _occupancy(kernel, shared[kernel])

@@ -5,7 +5,7 @@ The build imports this module before torch is installed, so it uses the standard
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 WARP = 32
@@ -169,6 +169,9 @@ DECODE_TILES = (
     DecodeTile("Fp16", rows=16, columns=32, sm_warps=8),
 )
 
+PAIR_TILES = {tile: replace(tile, entry="pair") for tile in DECODE_TILES if tile.format == "Int4"}
+"""The same tiles, in a kernel that also takes a narrow fp16 layer."""
+
 BATCH_TILES = (
     BatchTile("Int4", rows=24, columns=128, depth=4),
     BatchTile("Int4", rows=32, columns=128, depth=4),
@@ -254,7 +257,8 @@ DELTANET = {
 
 def gemm_kernels(format: str) -> list[Kernel]:
     """Every kernel that a GEMM on weights of this format may launch."""
-    kernels = [tile.kernel for tile in DECODE_TILES + BATCH_TILES if tile.format == format]
+    tiles = (*DECODE_TILES, *PAIR_TILES.values(), *BATCH_TILES)
+    kernels = [tile.kernel for tile in tiles if tile.format == format]
     if format in GEMM_EXPAND:
         kernels += [GEMM_REDUCE, GEMM_EXPAND[format], GEMM_FINISH]
     return kernels

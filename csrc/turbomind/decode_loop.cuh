@@ -37,10 +37,10 @@ struct DecodeLoop {
     Half8 x[kRowSets][kOctets] = {};
 
     template <class Problem>
-    DEVICE void fetch(const Problem& problem, int chunk) {
+    DEVICE void fetch(const Problem& problem, u32 block, int chunk) {
       const bool inside = u32(chunk) < u32(problem.chunks());
       const Location at = problem.locate(inside ? chunk : 0);
-      const int line = Lane().line(), column = blockIdx.x * kColumns + line;
+      const int line = Lane().line(), column = block * kColumns + line;
       const int columns_left = inside ? problem.weights.columns - column : 0;
       const Format format(problem.weights, at.expert, at.chunk, column);
       UNROLL for (int set = 0; set < kColumnSets; ++set) {
@@ -69,7 +69,7 @@ struct DecodeLoop {
 
   // Adds the products by shuffles and then the warps through shared memory, in a fixed order.
   template <class Problem>
-  static DEVICE void finish(const Problem& problem, const Sums& sums, int warps) {
+  static DEVICE void finish(const Problem& problem, u32 block, const Sums& sums, int warps) {
     constexpr int kSets = kRowSets * kColumnSets;
     const Lane lane;
     auto* shares = shared_memory<Floats<2>[kSets][kWarp]>();
@@ -87,13 +87,13 @@ struct DecodeLoop {
       }
       const int kept = 2 * lane.product();
       const int row = set / kColumnSets * 8 + lane.sum_row(kept);
-      const int column = blockIdx.x * kColumns + set % kColumnSets * 8 + lane.sum_column(kept);
+      const int column = block * kColumns + set % kColumnSets * 8 + lane.sum_column(kept);
       problem.store(row, column, total);
     }
   }
 
   template <class Problem>
-  static DEVICE void run(const Problem& problem) {
+  static DEVICE void run(const Problem& problem, u32 block = blockIdx.x) {
     const int warps = blockDim.x / kWarp, step = warps * kProducts;
     const int last_slab = ceil_div(problem.chunks(), kProducts) - 1;
     int chunk = (last_slab - warp_index()) * kProducts + Lane().product();
@@ -102,7 +102,7 @@ struct DecodeLoop {
     // that needs one load waits for all that it has sent, so the fetch follows the first octet. The
     // branch around it keeps the assembler from sinking it to the end.
     Slab slabs[kDepth];
-    slabs[0].fetch(problem, chunk);
+    slabs[0].fetch(problem, block, chunk);
     Sums sums = {};
     NO_UNROLL while (chunk >= 0) {
       UNROLL for (int i = 0; i < kDepth; ++i) {
@@ -110,13 +110,13 @@ struct DecodeLoop {
         UNROLL for (int octet = 0; octet < kOctets; ++octet) {
           slabs[i].multiply(sums, octet);
           if (octet == (kDepth == 1 ? kOctets - 1 : 0) && chunk >= 0) {
-            slabs[(i + 1) % kDepth].fetch(problem, chunk);
+            slabs[(i + 1) % kDepth].fetch(problem, block, chunk);
           }
         }
         if (chunk < 0) break;
       }
     }
-    finish(problem, sums, warps);
+    finish(problem, block, sums, warps);
   }
 };
 

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.gpu
 
 MTP = f"--speculative-config={json.dumps({'method': 'mtp', 'num_speculative_tokens': 3})}"
 CASES = {
-    "hybrid": (2, [MTP, "--enable-prefix-caching"], {"deltanet_recur", "deltanet_scan"}),
+    "hybrid": (2, [MTP, "--enable-prefix-caching"], {"deltanet_scan", "gemm_pair_int4_8x8x1"}),
     "granite": (1, [], {"attention_decode_fp16_128", "attention_prefill_fp16_128"}),
     "qwen3": (1, [], {"attention_decode_fp16_128", "gemm_expand_int4"}),
     "hybrid_moe": (1, ["--language-model-only"], {"experts_dispatch", "deltanet_recur"}),
@@ -53,7 +53,8 @@ def test_nothing_runs_that_a_v100_cannot(family, gpu, tmp_path):
     graphs = "".join(file.read_text() for file in tmp_path.rglob("rank_0_0/*/computation_graph.py"))
     ops, records = graph_ops(graphs), [json.loads(result) for result in results]
     print("ops:", dict(ops), "kernels:", *(name[:120] for name in records[0]["launched"]), sep="\n")
-    assert [fault for record in records for fault in faults(record, graphs, tmp_path)] == []
+    found = [fault for record in records for fault in faults(record, graphs, tmp_path)]
+    assert not found, "\n".join(found)
     assert ops["sm70.quantised_linear"] and (ops["vllm.all_reduce"] > 0) == (tp > 1)
     assert len(records) == tp
     assert all(record["triton"] and ours <= set(record["launched"]) for record in records)

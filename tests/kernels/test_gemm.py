@@ -6,13 +6,13 @@ import pytest
 import torch
 
 from tests.support.weights import Quantised, relative_error
-from vllm_sm70.ops.gemm.op import fp16_on_card, quantised_on_card
+from vllm_sm70.ops.gemm.op import fp16_on_card, paired_on_card, quantised_on_card
 from vllm_sm70.ops.gemm.plan import BatchPlan, DecodePlan, PrefillPlan
 from vllm_sm70.ops.gemm.prepare import gated, pair_halves, prepare
 from vllm_sm70.ops.gemm.reference import dequantise
-from vllm_sm70.ops.gemm.run import Weights, expand, run_gemm
+from vllm_sm70.ops.gemm.run import Weights, expand, run_gemm, run_pair
 from vllm_sm70.runtime.cuda import card_for
-from vllm_sm70.tiles import BATCH_TILES, DECODE_TILES, GROUP_SIZES
+from vllm_sm70.tiles import BATCH_TILES, DECODE_TILES, GROUP_SIZES, PAIR_TILES
 
 TOLERANCE = 1e-3
 REGIMES = pytest.mark.parametrize("m", [3, 12, 20, 513])
@@ -52,6 +52,32 @@ def test_decode_tile_on_both_sides_of_each_edge(tile, device):
     warps = itertools.cycle((1, 2, 3, tile.sm_warps, 5))
     for m, n, (k, group) in itertools.product(rows, columns, lengths):
         check(DecodePlan(tile, next(warps)), tile.format, m, n, k, group, device)
+
+
+@pytest.mark.parametrize("tile", PAIR_TILES, ids=tile_name)
+def test_pair_tile_on_both_sides_of_each_edge(tile, device):
+    for m, columns, k, warps in (
+        (1, (tile.columns - 1, 7), 96, 1),
+        (tile.rows - 1, (tile.columns, 8), 448, 2),
+        (tile.rows, (tile.columns + 1, 9), 896, tile.sm_warps),
+    ):
+        wide, wide_matrix = random_weights(tile.format, columns[0], k, 32, device)
+        narrow, narrow_matrix = random_weights("Fp16", columns[1], k, 32, device)
+        x = torch.randn(m, k, device=device).half()
+        both = run_pair(card_for(device), DecodePlan(tile, warps), x, wide, narrow)
+        for y, matrix in zip(both, (wide_matrix, narrow_matrix), strict=True):
+            assert relative_error(y, x.double() @ matrix) < TOLERANCE
+
+
+@pytest.mark.parametrize(("m", "bits", "paired"), [(16, 4, True), (17, 4, False), (1, 8, False)])
+def test_two_layers_share_a_launch_where_they_can(m, bits, paired, device):
+    wide = Quantised.random(2048, 128, 32, bits, device)
+    x, narrow = (torch.randn(rows, 128, device=device).half() for rows in (m, 12))
+    with card_for(device).recording() as launched:
+        first, second = paired_on_card(x, narrow, *prepare(wide.awq()))
+    assert [name.startswith("gemm_pair") for name in launched].count(True) == paired
+    assert relative_error(first, x.double() @ wide.matrix()) < TOLERANCE
+    assert relative_error(second, x.double() @ narrow.double().T) < TOLERANCE
 
 
 @pytest.mark.parametrize("tile", BATCH_TILES, ids=tile_name)

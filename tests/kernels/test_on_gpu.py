@@ -16,6 +16,7 @@ from vllm_sm70.formats.configs import parse
 from vllm_sm70.formats.stored import read_module
 from vllm_sm70.formats.transcode import InputOrder, transcode
 from vllm_sm70.ops import awq_gemm_sm70, awq_sm70_prepare
+from vllm_sm70.ops.gemm.op import paired_linear
 from vllm_sm70.ops.gemm.plan import BatchPlan, DecodePlan, batch_share, decode_warps, plan_prefill
 from vllm_sm70.ops.gemm.prepare import gated, prepare
 from vllm_sm70.runtime import cuda
@@ -39,6 +40,17 @@ def test_every_tile_at_the_27b_shapes(tile, gpu):
 def test_prefill_at_the_27b_shapes(gpu):
     for n, k in SHAPES:
         check(plan_prefill(n, k), "Int4", 700, n, k, 32, gpu)
+
+
+@pytest.mark.parametrize("tp", [1, 2, 4])
+def test_deltanets_projections_at_the_27b_shapes(tp, gpu):
+    prepared, matrix = random_layer(16384 // tp, 5120, gpu)
+    narrow = torch.randn(96 // tp, 5120, device=gpu).half()
+    for m in (1, 16):
+        x = torch.randn(m, 5120, device=gpu).half()
+        first, second = paired_linear(x, prepared, narrow)
+        assert relative_error(first, x.double() @ matrix) < TOLERANCE
+        assert relative_error(second, x.double() @ narrow.double().T) < TOLERANCE
 
 
 def random_layer(n, k, device):
@@ -119,6 +131,9 @@ def test_compute_sanitizer_finds_nothing(tool, family, gpu):
         "deltanet": "not hard",
         "experts": "each_format or runs_on_both or top_16 or parallel",
     }[family]
+    if (tool, family) == ("racecheck", "gemm"):
+        # racecheck dies in cuBLAS. The one kernel that this leaves out has no shared memory.
+        cases = "edge or expansion or (silu and not 513)"
     # cuda-bindings asks the driver for functions that it may lack, which counts as an API error.
     sanitizer = [
         "compute-sanitizer",

@@ -12,7 +12,7 @@ from vllm_sm70.runtime.cuda import IMAGES
 from vllm_sm70.tiles import KERNELS, Kernel
 
 ON_TENSOR_CORES = re.compile(
-    "gemm_(decode|batch|few|grouped)|attention_(decode|prefill)|deltanet_(solve|scan)"
+    "gemm_(decode|pair|batch|few|grouped)|attention_(decode|prefill)|deltanet_(solve|scan)"
 )
 
 

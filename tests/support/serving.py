@@ -7,7 +7,6 @@ import random
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from importlib.metadata import distribution
 from pathlib import Path
 
 import httpx
@@ -17,6 +16,7 @@ from PIL import Image
 from vllm_sm70.cli.server import Server, free_port
 
 ROOT = Path(__file__).parents[2]
+TRITON_AS_ON_A_V100 = ROOT / "tests" / "support" / "as_on_a_v100"
 TOLERANCE = 0.02
 """In a log-probability, between fp16 serving and fp32 transformers."""
 
@@ -27,34 +27,22 @@ SMALL = [
 ]
 
 
-def _triton_as_on_a_v100(scratch):
-    """Triton lowers for sm_70, and only its last step targets the card at hand."""
-    ptxas = distribution("triton").locate_file("triton/backends/nvidia/bin/ptxas")
-    card = "sm_{}{}".format(*torch.cuda.get_device_capability())
-    wrapper = scratch / "ptxas"
-    wrapper.write_text(f'#!/bin/bash\nexec "{ptxas}" "${{@/--gpu-name=sm_70/--gpu-name={card}}}"\n')
-    wrapper.chmod(0o755)
-    return {"TRITON_OVERRIDE_ARCH": "sm70", "TRITON_PTXAS_PATH": str(wrapper)}
-
-
 @contextmanager
 def serve(folder, device, *flags, tp=1, defaults=SMALL):
     """`device` is cpu or ptx. On a GPU all ranks share one card, as if each had its own machine."""
     scratch = folder.parent
+    paths = [ROOT, os.environ.get("PYTHONPATH"), device == "ptx" and TRITON_AS_ON_A_V100]
     environment = {
         "VLLM_SM70_DEVICE": device,
         "OMP_NUM_THREADS": "1",
         "VLLM_SERVER_DEV_MODE": "1",
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
+        "PYTHONPATH": os.pathsep.join(map(str, filter(None, paths))),
     }
     flags, ranks = [*defaults, *flags, f"--tensor-parallel-size={tp}"], [[]]
     if device == "ptx":
-        environment |= _triton_as_on_a_v100(scratch)
         environment |= {
             "VLLM_CACHE_ROOT": str(scratch / "cache"),
             "TORCHINDUCTOR_COMPILE_THREADS": "1",
-        }
-        environment |= {
             "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
             "NCCL_NET": "Socket",
             "NCCL_IB_DISABLE": "1",

@@ -26,10 +26,10 @@ from vllm_sm70.ops.experts import reference as experts_reference
 from vllm_sm70.ops.experts.calls import Experts, expert_matrix, kernel_weights
 from vllm_sm70.ops.gemm.plan import BatchPlan, DecodePlan, Plan, PrefillPlan
 from vllm_sm70.ops.gemm.reference import linear
-from vllm_sm70.ops.gemm.run import run_gemm
+from vllm_sm70.ops.gemm.run import Weights, run_gemm, run_pair
 from vllm_sm70.runtime.card import KernelError
 from vllm_sm70.runtime.cuda import card_for
-from vllm_sm70.tiles import BATCH_TILES, DECODE_TILES, GEMM_EXPAND, Kernel
+from vllm_sm70.tiles import BATCH_TILES, DECODE_TILES, GEMM_EXPAND, PAIR_TILES, Kernel
 
 TOLERANCE = 3e-3
 _CPU = torch.device("cpu")
@@ -85,6 +85,12 @@ def check_gemm(format: str, device: torch.device) -> None:
             weights = kernel_weights(_copy(stack, device), gated)
             y = run_gemm(card_for(device), plan, x.to(device), weights, bias.to(device))
             compare(y, linear(x, matrix, bias, gated))
+        # The fp16 layer is a part of the same matrix, so that both results weigh alike.
+        wide, narrow = kernel_weights(_copy(stack, device), False), matrix[:131].half()
+        for tile in (tile for tile in PAIR_TILES if tile.format == format):
+            x, plain = torch.randn(tile.rows - 1, k).half(), Weights.plain(narrow.to(device))
+            both = run_pair(card_for(device), DecodePlan(tile, 2), x.to(device), wide, plain)
+            compare(torch.cat(both, 1), linear(x, torch.cat([matrix, narrow]), None))
 
 
 def check_experts(format: str, device: torch.device) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from vllm.v1.worker.gpu_worker import Worker
 
+from vllm_sm70.plugin.inductor import keep_rows_in_registers
 from vllm_sm70.plugin.patches import one_triton_build_for_all_sizes, skip_unused_graph_estimate
 from vllm_sm70.plugin.sampling_kernels import compile_sampling_kernels
 from vllm_sm70.plugin.worker import Sm70Worker
@@ -12,6 +13,7 @@ from vllm_sm70.plugin.worker import Sm70Worker
 class GpuWorker(Sm70Worker, Worker):
     def init_device(self) -> None:
         super().init_device()
+        keep_rows_in_registers()
         one_triton_build_for_all_sizes()
         skip_unused_graph_estimate(self.model_runner)
 

@@ -53,16 +53,13 @@ async def _rehearse(engine: AsyncLLM) -> None:
     # Enough for several steps with drafts, so that two requests surely share one.
     tokens = min(4 + 4 * config.num_speculative_tokens, config.model_config.max_model_len // 2)
 
-    async def ask(name: str, length: int, **options: Any) -> None:
-        length = min(length, config.model_config.max_model_len - tokens)
+    async def ask(name: str, **options: Any) -> None:
+        length = min(9, config.model_config.max_model_len - tokens)
         prompt = {"prompt_token_ids": [1 + i % 7 for i in range(length)], "cache_salt": name}
         sampling = SamplingParams(max_tokens=tokens, ignore_eos=True, detokenize=False, **options)
         async for _ in engine.generate(prompt, sampling, f"vllm-sm70 {name}"):
             pass
 
-    # A recurrent state is copied when its request moves on to a second page.
-    cache = config.cache_config
-    page = cache.mamba_block_size if cache.mamba_cache_mode == "align" else 0
-    await ask("greedy", page + 2, temperature=0)
-    await ask("sampled", 9, top_k=5, top_p=0.9)
-    await asyncio.gather(ask("beside", 9, temperature=0), ask("each other", 9, top_k=5, top_p=0.9))
+    await ask("greedy", temperature=0)
+    await ask("sampled", top_k=5, top_p=0.9)
+    await asyncio.gather(ask("beside", temperature=0), ask("each other", top_k=5, top_p=0.9))

@@ -7,6 +7,7 @@ import xgrammar
 from vllm.config import VllmConfig
 from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p
 from vllm.v1.spec_decode.utils import eagle_prepare_next_token_padded_kernel
+from vllm.v1.worker.mamba_utils import batch_memcpy
 
 from vllm_sm70.tiles import ceil_div
 
@@ -29,6 +30,10 @@ def compile_sampling_kernels(config: VllmConfig, device: torch.device) -> None:
     for some_rows in (None, ones.new_zeros(1)):
         masked = logits.to(config.model_config.dtype, copy=True)
         xgrammar.apply_token_bitmask_inplace(masked, allowed, indices=some_rows)
+
+    # It copies a recurrent state when its request moves on to another page. Here it copies nothing.
+    if config.cache_config.mamba_cache_mode == "align":
+        batch_memcpy(*ones.new_zeros(2, 1, dtype=torch.int64), ones.new_zeros(1))
 
     if config.speculative_config and config.speculative_config.use_eagle():
         for width in (1 << power for power in range((step - 1).bit_length() + 1)):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from vllm_sm70.ops.gemm import reference
-from vllm_sm70.ops.gemm.plan import DECODE_ROWS, plan_gemm
+from vllm_sm70.ops.gemm.plan import DECODE_ROWS, plan_gemm, plan_pair
 from vllm_sm70.ops.gemm.prepare import PreparedWeight, require_dtype
-from vllm_sm70.ops.gemm.run import Weights, fp32_sums, has_aligned_rows, run_gemm
+from vllm_sm70.ops.gemm.run import Weights, fp32_sums, has_aligned_rows, run_gemm, run_pair
 from vllm_sm70.ops.library import define
 from vllm_sm70.runtime.cuda import card_for
 from vllm_sm70.tiles import CHUNK
@@ -34,6 +36,15 @@ def fp16_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
     _check(x, bias, n, k, weight.device)
     y: torch.Tensor = torch.ops.sm70.fp16_linear(x.reshape(-1, k), weight, bias)
     return y.view(*x.shape[:-1], n)
+
+
+def paired_linear(
+    x: torch.Tensor, wide: PreparedWeight, narrow: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The products of an [M, K] `x` with a quantised and an fp16 layer, at best in one launch."""
+    _check(x, None, len(narrow), narrow.shape[1], narrow.device)
+    first, second = torch.ops.sm70.paired_linear(x, narrow, *wide)
+    return first, second
 
 
 def _check(x: torch.Tensor, bias: torch.Tensor | None, n: int, k: int, on: torch.device) -> None:
@@ -74,6 +85,21 @@ def fp16_on_card(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | Non
     return y.clamp_(-reference.LARGEST_HALF, reference.LARGEST_HALF)
 
 
+def paired_on_card(
+    x: torch.Tensor, narrow: torch.Tensor, *wide: Any
+) -> tuple[torch.Tensor, torch.Tensor]:
+    card, w = card_for(x.device), Weights.quantised(PreparedWeight(*wide))
+    plan = plan_pair(w.format, len(x), w.n, len(narrow), w.k, card.sm_count)
+    if plan and has_aligned_rows(narrow):
+        return run_pair(card, plan, x, w, Weights.plain(narrow))
+    return _apart(x, narrow, *wide)
+
+
+def _apart(x: torch.Tensor, narrow: torch.Tensor, *wide: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    ops = torch.ops.sm70
+    return ops.quantised_linear(x, *wide, None), ops.fp16_linear(x, narrow, None)
+
+
 def _quantised_result(
     x: torch.Tensor,
     words: torch.Tensor,
@@ -97,4 +123,11 @@ define(
     cuda=fp16_on_card,
     cpu=reference.linear,
     fake=lambda x, weight, bias: x.new_empty(x.shape[0], weight.shape[0]),
+)
+define(
+    "paired_linear(Tensor x, Tensor narrow, Tensor words, Tensor scales, Tensor zeros, bool gated)"
+    " -> (Tensor, Tensor)",
+    cuda=paired_on_card,
+    cpu=_apart,
+    fake=_apart,
 )

@@ -6,7 +6,16 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from vllm_sm70.runtime.card import Launch
-from vllm_sm70.tiles import BATCH_TILES, CHUNK, DECODE_TILES, WARP, BatchTile, DecodeTile, ceil_div
+from vllm_sm70.tiles import (
+    BATCH_TILES,
+    CHUNK,
+    DECODE_TILES,
+    PAIR_TILES,
+    WARP,
+    BatchTile,
+    DecodeTile,
+    ceil_div,
+)
 
 DECODE_ROWS = 16
 BATCH_ROWS = 512
@@ -70,6 +79,16 @@ def _plan_decode(format: str, m: int, n: int, k: int, sms: int) -> DecodePlan:
 
     tile = min((t for t in DECODE_TILES if (t.format, t.rows) == (format, rows)), key=busiest_sm)
     return DecodePlan(tile, decode_warps(tile, n, k, sms))
+
+
+def plan_pair(format: str, m: int, n: int, narrow: int, k: int, sms: int) -> DecodePlan | None:
+    """The plan for `n` columns, if it leaves room for `narrow` fp16 columns to run beside them."""
+    if not 0 < m <= DECODE_ROWS:
+        return None
+    plan = _plan_decode(format, m, n, k, sms)
+    blocks = ceil_div(n, plan.tile.columns) + ceil_div(narrow, 8)
+    fits = blocks <= sms * (plan.tile.sm_warps // plan.warps)
+    return plan if fits and plan.tile in PAIR_TILES else None
 
 
 def batch_share(tile: BatchTile, m: int, n: int, k: int, sms: int) -> int:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from vllm_sm70.ops.gemm.plan import EXPANDED_VALUES, BatchPlan, DecodePlan, Plan, PrefillPlan
 from vllm_sm70.ops.gemm.prepare import PreparedWeight, bits_of
 from vllm_sm70.runtime.card import Card, Fields, Launch
-from vllm_sm70.tiles import CHUNK, GEMM_EXPAND, GEMM_FINISH, GEMM_REDUCE, WARP, ceil_div
+from vllm_sm70.tiles import CHUNK, GEMM_EXPAND, GEMM_FINISH, GEMM_REDUCE, PAIR_TILES, WARP, ceil_div
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,18 @@ def run_gemm(
         case PrefillPlan():
             _prefill(card, plan, x, weights, output)
     return y
+
+
+def run_pair(
+    card: Card, plan: DecodePlan, x: torch.Tensor, wide: Weights, narrow: Weights
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The plan is that of the wide layer alone."""
+    launch = DecodePlan(PAIR_TILES[plan.tile], plan.warps).launch(wide.n)
+    launch = replace(launch, grid=(launch.grid[0] + ceil_div(narrow.n, 8), 1, 1))
+    rows = activations(x)
+    (first, to_first), (second, to_second) = (new_output(x, len(x), w) for w in (wide, narrow))
+    card.launch(launch, *rows, *wide.fields, *to_first, *rows, *narrow.fields, *to_second)
+    return first, second
 
 
 def activations(x: torch.Tensor) -> Fields:

@@ -12,6 +12,7 @@ from vllm_sm70.formats.errors import Refusal
 from vllm_sm70.ops.deltanet.calls import HEAD, TAPS, DeltaNet
 from vllm_sm70.ops.deltanet.op import deltanet, workspace
 from vllm_sm70.plugin.layers.deltanet_batch import SM70DeltaNetBackend
+from vllm_sm70.plugin.layers.linear import apply_both
 
 
 @GatedDeltaNetAttention.register_oot
@@ -30,8 +31,7 @@ class SM70GatedDeltaNet(GatedDeltaNetAttention):
         return SM70DeltaNetBackend
 
     def forward(self, hidden_states: torch.Tensor, output: torch.Tensor) -> None:
-        qkvz, _ = self.in_proj_qkvz(hidden_states)
-        ba, _ = self.in_proj_ba(hidden_states)
+        qkvz, ba = apply_both(self.in_proj_qkvz, self.in_proj_ba, hidden_states)
         core = qkvz.new_empty(hidden_states.shape[0], self.value_dim // self.tp_size)
         # This op only calls `_forward_core`, and vLLM already splits its graphs there.
         torch.ops.vllm.gdn_attention_core(qkvz, ba, ba, core, self.prefix)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from vllm.v1.attention.backends.gdn_attn import GDNAttentionBackend, GDNAttentionMetadataBuilder
-from vllm.v1.attention.backends.utils import PAD_SLOT_ID, mamba_get_block_table_tensor
+from vllm.v1.attention.backends.utils import PAD_SLOT_ID
 
 from vllm_sm70.plugin.layers.attention import batch_mix
 
@@ -37,6 +37,7 @@ class SM70DeltaNetBuilder(GDNAttentionMetadataBuilder):
         self._accepted = torch.ones(most, dtype=torch.int32, device=device)
         self._drafting = torch.zeros_like(self._accepted)
         self._runners_counts: torch.Tensor | None = None
+        self._steps = torch.arange(1 + self.num_spec, device=device) * kv_cache_spec.block_size - 1
 
     def build(
         self,
@@ -53,10 +54,13 @@ class SM70DeltaNetBuilder(GDNAttentionMetadataBuilder):
             self._accepted[:count],
             self._drafting[:count],
         )
-        table = mamba_get_block_table_tensor(
-            common.block_table_tensor, common.seq_lens, self.kv_cache_spec, mode
-        )
-        pages.copy_(table[:, : pages.shape[1]])
+        if mode == "align":
+            # The pages from that of a request's last token on. vLLM's helper takes eight launches.
+            ends = common.seq_lens[:, None] + self._steps
+            columns = ends.div_(self.kv_cache_spec.block_size, rounding_mode="trunc")
+            torch.gather(common.block_table_tensor, 1, columns, out=pages)
+        else:
+            pages.copy_(common.block_table_tensor[:, : pages.shape[1]])
 
         # In a step without drafts the runner does not pass the counts, though the step before may
         # have had some. It does keep them up to date, in the buffer that it passed a view of.

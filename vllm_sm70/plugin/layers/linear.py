@@ -9,7 +9,7 @@ import torch
 from vllm.model_executor.layers.linear import LinearMethodBase
 from vllm.model_executor.utils import set_weight_attrs
 
-from vllm_sm70.ops.gemm.op import awq_gemm_sm70, fp16_linear
+from vllm_sm70.ops.gemm.op import awq_gemm_sm70, fp16_linear, paired_linear
 from vllm_sm70.ops.gemm.prepare import PreparedWeight
 from vllm_sm70.plugin.loading.shards import Shard, random_shard, take_shard
 from vllm_sm70.plugin.loading.stream import QuantisedTensor
@@ -143,6 +143,19 @@ class SM70TurboMindLinearKernel(LinearMethodBase):
             return y
         y = torch.cat([part(x, None) for part in layer.parts], dim=-1)
         return y if bias is None else y + bias
+
+
+def apply_both(wide: Any, narrow: Any, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Two column-parallel layers without biases, which share a launch if only one is quantised."""
+    first, second = getattr(wide, "parts", ()), getattr(narrow, "parts", ())
+    if (
+        len(first) == len(second) == 1
+        and first[0].is_quantised
+        and first[0].gather is None
+        and not second[0].is_quantised
+    ):
+        return paired_linear(x, first[0].prepared(), second[0].weight)
+    return wide(x)[0], narrow(x)[0]
 
 
 def accept_quantised_head(head: Any) -> None:
