@@ -132,7 +132,8 @@ def test_compute_sanitizer_finds_nothing(tool, family, gpu):
         "experts": "each_format or runs_on_both or top_16 or parallel",
     }[family]
     if (tool, family) == ("racecheck", "gemm"):
-        # racecheck dies in cuBLAS. The one kernel that this leaves out has no shared memory.
+        # Given kernel names, racecheck dies in any call of cuBLAS. The one kernel of ours that
+        # this leaves out has no shared memory.
         cases = "edge or expansion or (silu and not 513)"
     # cuda-bindings asks the driver for functions that it may lack, which counts as an API error.
     sanitizer = [

@@ -1,10 +1,14 @@
 """What the plugin chooses, and that a user's own flag wins."""
 
 import pytest
+import torch
+from vllm.config import CacheConfig
 from vllm.platforms import current_platform
+from vllm.v1.worker.gpu_worker import Worker
 
 from tests.plugin.ranks import configure
 from tests.support.models import write_27b_config
+from vllm_sm70.plugin.gpu_worker import GpuWorker
 
 
 @pytest.fixture(scope="module")
@@ -51,3 +55,21 @@ def test_a_chunk_smaller_than_a_page_leaves_prefix_caching_off(model):
 
 def test_the_compile_cache_is_keyed_by_our_code(model):
     assert configure(model).additional_config["vllm_sm70"].startswith("0.1.0+")
+
+
+@pytest.mark.parametrize(
+    ("flags", "free", "cache"),
+    [
+        ({}, 4200, 4200 - 570 - 768),
+        ({}, 9000, 3400),
+        ({"gpu_memory_utilization": 0.93}, 4200, 3400),
+        ({"kv_cache_memory_bytes": 3400 << 20}, 4200, 3400),
+    ],
+)
+def test_the_cache_leaves_room_for_graphs_unless_the_user_sized_it(flags, free, cache, monkeypatch):
+    monkeypatch.setattr(Worker, "determine_available_memory", lambda _: 3400 << 20)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free << 20, 16 << 30))
+    worker = GpuWorker.__new__(GpuWorker)
+    worker.cache_config, worker.device = CacheConfig(**flags), None
+    worker.peak_activation_memory = 570 << 20
+    assert worker.determine_available_memory() == cache << 20

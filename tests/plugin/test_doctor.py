@@ -28,7 +28,7 @@ def failure(folder, ranks=1, gib=32):
 def test_sizes_are_those_of_the_loaded_model_and_need_only_the_headers(family, tmp_path):
     folder = Checkpoint(tmp_path, family, hidden_size=1024).folder
     model = load(folder, tp=2, language_model_only=False)
-    real = sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers())) / 2**30
+    real = {tensor.data_ptr(): tensor.nbytes for tensor in (*model.parameters(), *model.buffers())}
     file = folder / "model.safetensors"
     stored = file.read_bytes()
     header = 8 + int.from_bytes(stored[:8], "little")
@@ -38,7 +38,7 @@ def test_sizes_are_those_of_the_loaded_model_and_need_only_the_headers(family, t
     sizes, findings = checks.model_findings(str(folder), 2, 16)
     assert [finding.cure for finding in findings] == [None, None]
     assert sizes["loads"] and sizes["quantisation"] == "compressed-tensors"
-    assert math.isclose(sizes["weights_gib"], real, abs_tol=0.001)
+    assert math.isclose(sizes["weights_gib"], sum(real.values()) / 2**30, abs_tol=0.0006)
     assert sizes["longest_context"] == 4096
 
 

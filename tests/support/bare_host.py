@@ -22,6 +22,15 @@ def _penalise(logits, prompt_mask, output_mask, penalties):
     logits.mul_(torch.where(logits > 0, 1 / factors, factors))
 
 
+def _weak_ref(tensor):
+    """It must not own the memory, or each CUDA graph would keep all its layers' outputs."""
+    storage = tensor.untyped_storage()
+    view = torch._C._construct_storage_from_data_pointer(
+        storage.data_ptr(), tensor.device, storage.nbytes()
+    )
+    return tensor.new_empty(0).set_(view, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+
 def _topk_softmax(*arguments):
     from vllm_sm70.plugin.patches import topk_softmax
 
@@ -29,7 +38,7 @@ def _topk_softmax(*arguments):
 
 
 WRITTEN = {
-    "_C.weak_ref_tensor": ("(Tensor x) -> Tensor", torch.Tensor.detach),
+    "_C.weak_ref_tensor": ("(Tensor x) -> Tensor", _weak_ref),
     "_C.apply_repetition_penalties_": (
         "(Tensor(a!) l, Tensor p, Tensor o, Tensor f) -> ()",
         _penalise,

@@ -46,6 +46,13 @@ class HeaderLoader(SM70ModelLoader):
         yield from self.headers(model_config).items()
 
 
+def _bytes_of(model: torch.nn.Module) -> int:
+    """A plain layer's weight is also that of its part, and the meta device has no addresses."""
+    twice = (layer.weight for layer in model.modules() if hasattr(layer, "parts"))
+    every = (*model.parameters(), *model.buffers())
+    return sum(tensor.nbytes for tensor in every) - sum(tensor.nbytes for tensor in twice)
+
+
 def _context(config: VllmConfig, cache_bytes: int) -> int:
     layers = config.compilation_config.static_forward_context
     specs = {
@@ -65,7 +72,7 @@ def report(model: str, ranks: int, gpu_gib: float) -> dict[str, Any]:
     config.load_config.device = "meta"
     with as_rank(config, 0):
         built = HeaderLoader(config.load_config).load_model(config, config.model_config)
-        weights = sum(tensor.nbytes for tensor in (*built.parameters(), *built.buffers()))
+        weights = _bytes_of(built)
         budget = int(config.cache_config.gpu_memory_utilization * gpu_gib * GIB)
         cache_bytes = max(0, budget - weights - WORKING_BYTES)
         return {
