@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
-import sys
 import tempfile
 from pathlib import Path
 
@@ -14,6 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from vllm_sm70.cli.server import Server, ServerError
+from vllm_sm70.cli.signals import unwind_on_signals
 from vllm_sm70.plugin.activation import SWITCH, Mode, current_mode
 from vllm_sm70.plugin.cards import visible_gpus
 
@@ -22,6 +21,10 @@ QUESTIONS = (
     "What is the capital of France?",
     "What is the largest planet in the solar system?",
     "Write one sentence about the sea.",
+)
+FLAGS = (
+    *("--served-model-name=demo", "--max-model-len=1024", "--max-num-seqs=4"),
+    *(f"--kv-cache-memory-bytes={256 << 20}", "--gpu-memory-utilization=0.1"),
 )
 
 
@@ -73,8 +76,7 @@ def _ask(console: Console, server: Server) -> None:
 def demo() -> None:
     """Quantise a small model, serve it with the real `vllm serve`, and ask it a few questions."""
     console = Console(highlight=False)
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    unwind_on_signals()
     where, environment = choose_device()
     console.print(f"Running on {where}.")
     with tempfile.TemporaryDirectory(prefix="vllm-sm70-demo-") as scratch:
@@ -83,16 +85,7 @@ def demo() -> None:
             console.print(f"Fetching {MODEL} and writing it as 4-bit, group 32, asymmetric.")
             write_demo_model(model)
             console.print("Starting vllm serve on loopback, which takes a minute or two.")
-            flags = [
-                "--served-model-name",
-                "demo",
-                "--max-model-len",
-                "1024",
-                "--max-num-seqs",
-                "4",
-            ]
-            flags += ["--kv-cache-memory-bytes", str(256 << 20), "--gpu-memory-utilization", "0.1"]
-            with Server(model, flags, environment, Path(scratch, "log")) as server:
+            with Server(model, FLAGS, environment, Path(scratch, "log")) as server:
                 with console.status("") as status:
                     server.wait(
                         1200,
