@@ -13,10 +13,8 @@ from vllm_sm70.ops.gemm.plan import BatchPlan, DecodePlan, plan_gemm
 from vllm_sm70.runtime.card import Launch
 from vllm_sm70.tiles import (
     ATTENTION_TILES,
-    BATCH_TILES,
-    DECODE_TILES,
+    GEMM_TILES,
     KERNELS,
-    PAIR_TILES,
     V100_SMS,
     WARP,
     BatchTile,
@@ -25,7 +23,6 @@ from vllm_sm70.tiles import (
     ceil_div,
 )
 
-TILES = (*DECODE_TILES, *PAIR_TILES.values(), *BATCH_TILES)
 PIPES = ("tensor", "fp16", "integer", "fp32", "memory")
 
 
@@ -46,7 +43,7 @@ def _loop(tile: DecodeTile | BatchTile) -> tuple[list[Instruction], float]:
 
 
 def gemm_tiles() -> Iterator[Row]:
-    for tile in TILES:
+    for tile in GEMM_TILES:
         loop, units = _loop(tile)
         shared = (
             tile.shared_bytes if isinstance(tile, BatchTile) else tile.shared_bytes(tile.sm_warps)
@@ -62,7 +59,7 @@ def gemm_tiles() -> Iterator[Row]:
 def other_kernels() -> Iterator[Row]:
     shared = {tile.prefill: tile.prefill_shared_bytes for tile in ATTENTION_TILES.values()}
     shared |= {tile.decode: tile.decode_shared_bytes for tile in ATTENTION_TILES.values()}
-    tiled = {tile.kernel for tile in TILES}
+    tiled = {tile.kernel for tile in GEMM_TILES}
     for kernel in KERNELS.values():
         if kernel in shared:
             yield _occupancy(kernel, shared[kernel])

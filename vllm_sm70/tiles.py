@@ -183,6 +183,8 @@ BATCH_TILES = (
     BatchTile("Int8", rows=64, columns=256, depth=2),
 )
 
+GEMM_TILES = DECODE_TILES + tuple(PAIR_TILES.values()) + BATCH_TILES
+
 _gate_up = partial(DecodeTile, entry="few_gate_up")
 _down = partial(DecodeTile, entry="few_down")
 _grouped = partial(BatchTile, entry="grouped")
@@ -257,8 +259,7 @@ DELTANET = {
 
 def gemm_kernels(format: str) -> list[Kernel]:
     """Every kernel that a GEMM on weights of this format may launch."""
-    tiles = (*DECODE_TILES, *PAIR_TILES.values(), *BATCH_TILES)
-    kernels = [tile.kernel for tile in tiles if tile.format == format]
+    kernels = [tile.kernel for tile in GEMM_TILES if tile.format == format]
     if format in GEMM_EXPAND:
         kernels += [GEMM_REDUCE, GEMM_EXPAND[format], GEMM_FINISH]
     return kernels

@@ -46,11 +46,11 @@ class HeaderLoader(SM70ModelLoader):
         yield from self.headers(model_config).items()
 
 
-def _bytes_of(model: torch.nn.Module) -> int:
+def _bytes_of(model: Any) -> int:
     """A plain layer's weight is also that of its part, and the meta device has no addresses."""
     twice = (layer.weight for layer in model.modules() if hasattr(layer, "parts"))
     every = (*model.parameters(), *model.buffers())
-    return sum(tensor.nbytes for tensor in every) - sum(tensor.nbytes for tensor in twice)
+    return int(sum(tensor.nbytes for tensor in every) - sum(tensor.nbytes for tensor in twice))
 
 
 def _context(config: VllmConfig, cache_bytes: int) -> int:

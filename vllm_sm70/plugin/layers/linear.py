@@ -147,7 +147,7 @@ class SM70TurboMindLinearKernel(LinearMethodBase):
 
 def apply_both(wide: Any, narrow: Any, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Two column-parallel layers without biases, which share a launch if only one is quantised."""
-    first, second = getattr(wide, "parts", ()), getattr(narrow, "parts", ())
+    first, second = getattr(wide, "parts", []), getattr(narrow, "parts", [])
     if (
         len(first) == len(second) == 1
         and first[0].is_quantised
