@@ -98,12 +98,12 @@ def test_serve_health_smoke_and_bench_on_the_cpu(demo_model, tmp_path):  # noqa:
     settings = f"""
 MODEL={demo_model}
 PORT={port}
-EXTRA_ARGS=--host 127.0.0.1 --served-model-name "the demo" --kv-cache-memory-bytes {256 << 20}
+EXTRA_ARGS=--host 127.0.0.1 --served-model-name "the demo" --max-model-len 384
 VLLM_API_KEY='a $key'
 SERVER_URL=http://127.0.0.1:{port}
 WAIT_SECONDS=600
 SMOKE_ARGS=--model "the demo"
-BENCH_ARGS=--concurrency 1 --context 256 --output-tokens 8
+BENCH_ARGS=--concurrency 1 --context 144 --output-tokens 8
 """
     found = services(tmp_path, settings)
     results.mkdir()
@@ -135,5 +135,5 @@ BENCH_ARGS=--concurrency 1 --context 256 --output-tokens 8
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(server.pid, signal.SIGKILL)
-    [report] = results.rglob("*.json")
+    [report] = results.glob("bench-*/report.json")
     assert "the demo" in report.read_text() and "a $key" not in report.read_text()

@@ -43,7 +43,7 @@ def test_a_broken_torch_and_a_bad_setting_still_give_json(owner, tmp_path):
 
 @pytest.mark.served
 def test_a_model_is_checked_without_a_gpu(owner, tmp_path):
-    folder = Checkpoint(tmp_path / "[bold]a model", "hybrid").folder
+    folder = Checkpoint(tmp_path / "a model", "hybrid").folder
     printed = owner(*DOCTOR, folder, "--gpu-memory=16", cards="", fails=True)
     assert "FAIL cards: none" in printed and "ok   model: loads, compressed-tensors" in printed
     assert "on a card of 16 GiB, and a context of about 4096 tokens" in printed

@@ -59,3 +59,9 @@ def test_ranks_that_the_heads_do_not_allow_and_a_card_that_is_too_small(tmp_path
 
 def test_a_folder_that_holds_no_model(tmp_path):
     assert str(tmp_path) in failure(tmp_path).found
+
+
+def test_brackets_in_a_path_are_named(tmp_path):
+    failed = failure(Checkpoint(tmp_path / "[bold]", "llama").folder)
+    assert "[bold]/quantised: vLLM takes the brackets" in failed.found
+    assert failed.cure.startswith("Rename")

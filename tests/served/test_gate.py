@@ -33,7 +33,6 @@ def test_the_demo_model_is_measured_when_sound_and_failed_when_spoilt(demo_model
     flags = "--max-model-len=384", "--max-num-batched-tokens=128", "--api-key=sesame"
     extension = "--worker-extension-cls=tests.support.zero_points.WrongZeroPoints"
     with serve(demo_model, "cpu", *flags, extension) as server:
-        post(server, "/collective_rpc", method="keep_head_in_fp32")
         key = {"VLLM_API_KEY": "sesame"}
         done = command("bench", "--url", f"{server.url}/v1", "--output", tmp_path, *SHORT, **key)
         assert done.returncode == 0
@@ -47,16 +46,17 @@ def test_the_demo_model_is_measured_when_sound_and_failed_when_spoilt(demo_model
         assert "sesame" not in done.stdout + written.read_text()
 
         # Each of the 30 layers has four quantised matrices.
-        for *fault, spoilt in [
-            ("ignored", "", "120"),
-            ("off by one", "", "120"),
-            ("ignored", ".layers.15.", "4"),
+        for *fault, spoilt, check in [
+            ("ignored", "", "120", "known answers"),
+            ("off by one", "", "120", "logprobs"),  # The residual overflows.
+            ("off by one", ".layers.15.", "4", "known answers"),
+            ("ignored", ".layers.15.", "4", "known answers"),
         ]:
             called = post(server, "/collective_rpc", method="spoil_zero_points", args=fault)
             assert called["results"] == [spoilt]
             httpx.post(f"{server.url}/reset_prefix_cache", trust_env=False).raise_for_status()
             done = command("smoke", "--url", server.url, **key)
-            assert done.returncode == 1 and "failed  known answers" in done.stdout
+            assert done.returncode == 1 and f"failed  {check}" in done.stdout
 
 
 def test_vllms_client_reads_drafts_and_a_dropped_stream_is_noticed(demo_model, tmp_path):

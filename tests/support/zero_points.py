@@ -6,12 +6,6 @@ from vllm_sm70.ops.gemm import reference
 class WrongZeroPoints:
     """A worker extension, called through /collective_rpc."""
 
-    def keep_head_in_fp32(self):
-        """Gives the same logits. Widening the head anew for each token is most of a CPU's step."""
-        head = self.get_model().lm_head
-        wide = head.weight.float()
-        head.quant_method.apply = lambda layer, x, bias=None: reference.linear(x, wide, bias)
-
     def spoil_zero_points(self, fault, where=""):
         """Spoils the modules whose names hold `where`, mends the rest, and counts the spoilt."""
         parts = {

@@ -121,7 +121,7 @@ define(
 define(
     "fp16_linear(Tensor x, Tensor weight, Tensor? bias) -> Tensor",
     cuda=fp16_on_card,
-    cpu=reference.linear,
+    cpu=reference.fp16_linear,
     fake=lambda x, weight, bias: x.new_empty(x.shape[0], weight.shape[0]),
 )
 define(

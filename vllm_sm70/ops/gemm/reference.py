@@ -32,6 +32,12 @@ def linear(
     return sums.clamp_(-LARGEST_HALF, LARGEST_HALF).half()
 
 
+def fp16_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    if weight not in _expanded:
+        _expanded[weight] = weight.detach().float()
+    return linear(x, _expanded[weight], bias)
+
+
 def quantised_linear(
     x: torch.Tensor,
     words: torch.Tensor,

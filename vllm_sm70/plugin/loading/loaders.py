@@ -72,6 +72,11 @@ class _Finishing(BaseModelLoader):
 class SM70ModelLoader(_Finishing, DefaultModelLoader):
     def headers(self, model_config: ModelConfig) -> Tensors:
         """Nothing for a checkpoint in pickles."""
+        if "[" in model_config.model:
+            raise Refusal(
+                f"{model_config.model}: vLLM takes the brackets in this path for a pattern. "
+                "Rename the folder, or name a link to it."
+            )
         _, files, are_safetensors = self._prepare_weights(
             model_config.model, None, model_config.revision, True, None
         )
