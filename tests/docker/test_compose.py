@@ -135,5 +135,11 @@ BENCH_ARGS=--concurrency 1 --context 144 --output-tokens 8
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(server.pid, signal.SIGKILL)
-    [report] = results.glob("bench-*/report.json")
-    assert "the demo" in report.read_text() and "a $key" not in report.read_text()
+    [written] = results.glob("bench-*/report.json")
+    report = json.loads(written.read_text())
+    assert report["model"] == "the demo" and "a $key" not in written.read_text()
+    for gate in (report["gates"]["before"], report["gates"]["after"]):
+        assert [check["status"] for check in gate["checks"]] == ["passed"] * 7
+    (measurement,) = report["measurements"]
+    assert 130 < measurement["prompt_tokens"] <= 136
+    assert report["machine"]["versions"]["server"] == "0.19.1"

@@ -27,7 +27,9 @@ def test_the_demo_answers():
 
 @pytest.mark.served
 def test_ctrl_c_leaves_no_process_behind():
-    with subprocess.Popen(COMMAND, env=ON_CPU, stdout=subprocess.DEVNULL) as demo:
+    # A shell's background job would pass on that it ignores the signal.
+    command = ["env", "--default-signal=INT", *COMMAND]
+    with subprocess.Popen(command, env=ON_CPU, stdout=subprocess.DEVNULL) as demo:
         family = []
         while not any(
             "EngineCore" in " ".join(child.cmdline()) for child in family if child.is_running()
@@ -36,6 +38,7 @@ def test_ctrl_c_leaves_no_process_behind():
             time.sleep(1)
             family = psutil.Process(demo.pid).children(recursive=True)
         demo.send_signal(signal.SIGINT)
+    assert demo.returncode != 0
     _, alive = psutil.wait_procs(family, timeout=10)
     assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
 

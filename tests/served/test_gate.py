@@ -1,4 +1,4 @@
-"""`smoke` and `bench` on the demo model behind one real server, and vLLM's client on a mock."""
+"""`smoke` on a real server, and `bench` on a mock. tests/docker runs `bench` on a real one."""
 
 import json
 import os
@@ -29,21 +29,14 @@ def command(*words, **environment):
     return done
 
 
-def test_the_demo_model_is_measured_when_sound_and_failed_when_spoilt(demo_model, tmp_path):
+def test_the_demo_model_passes_when_sound_and_fails_when_spoilt(demo_model):
     flags = "--max-model-len=384", "--max-num-batched-tokens=128", "--api-key=sesame"
     extension = "--worker-extension-cls=tests.support.zero_points.WrongZeroPoints"
     with serve(demo_model, "cpu", *flags, extension) as server:
         key = {"VLLM_API_KEY": "sesame"}
-        done = command("bench", "--url", f"{server.url}/v1", "--output", tmp_path, *SHORT, **key)
-        assert done.returncode == 0
-        (written,) = tmp_path.glob("bench-*/report.json")
-        report = json.loads(written.read_text())
-        for gate in (report["gates"]["before"], report["gates"]["after"]):
-            assert [check["status"] for check in gate["checks"]] == ["passed"] * 7
-        (measurement,) = report["measurements"]
-        assert 130 < measurement["prompt_tokens"] <= 136
-        assert report["machine"]["versions"]["server"] == "0.19.1"
-        assert "sesame" not in done.stdout + written.read_text()
+        done = command("smoke", "--url", f"{server.url}/v1", **key)
+        assert done.returncode == 0 and done.stdout.count("passed ") == 7
+        assert "sesame" not in done.stdout
 
         # Each of the 30 layers has four quantised matrices.
         for *fault, spoilt, check in [

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import psutil
+import pytest
 
 from tests.support.checkpoints import Checkpoint
 from tests.support.serving import (
@@ -62,10 +63,11 @@ def memory(server):
     return int(on_card) / 2**20, resident / 2**20
 
 
-def test_a_soak_leaves_the_server_as_it_was(switch, tmp_path):
-    checkpoint, count = Checkpoint(tmp_path, "hybrid"), 2000 if switch == "ptx" else 80
+@pytest.mark.gpu
+def test_a_soak_leaves_the_server_as_it_was(gpu, tmp_path):
+    checkpoint, count = Checkpoint(tmp_path, "hybrid"), 2000
     with (
-        serve(checkpoint.folder, switch, defaults=FLAGS) as server,
+        serve(checkpoint.folder, "ptx", defaults=FLAGS) as server,
         httpx.Client(base_url=server.url, trust_env=False, timeout=600, headers=CLOSE) as client,
         ThreadPoolExecutor(12) as pool,
     ):
