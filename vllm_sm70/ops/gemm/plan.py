@@ -81,6 +81,7 @@ def _plan_decode(format: str, m: int, n: int, k: int, sms: int) -> DecodePlan:
     return DecodePlan(tile, decode_warps(tile, n, k, sms))
 
 
+@lru_cache(maxsize=4096)
 def plan_pair(format: str, m: int, n: int, narrow: int, k: int, sms: int) -> DecodePlan | None:
     """The plan for `n` columns, if it leaves room for `narrow` fp16 columns to run beside them."""
     if not 0 < m <= DECODE_ROWS:
