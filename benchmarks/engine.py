@@ -71,7 +71,7 @@ def _memory_of_a_v100(gigabytes: int) -> Iterator[None]:
 
 
 @contextmanager
-def running(gigabytes: int, ranks: int) -> Iterator[Engine]:
+def running(gigabytes: int, ranks: int, drafts: int = 0) -> Iterator[Engine]:
     """One rank's shapes, alone. The engine runs in this process, where a profiler can see it."""
     os.environ.update(LOOPBACK, VLLM_ENABLE_V1_MULTIPROCESSING="0")
     os.environ.setdefault(SWITCH, "" if has_volta() else "ptx")
@@ -82,5 +82,11 @@ def running(gigabytes: int, ranks: int) -> Iterator[Engine]:
         del cards[DEVICE]  # The start-up check needs the real kernels.
         torch.cuda.empty_cache()
         write_27b_config(Path(folder), ranks)
-        llm = LLM(folder, load_format="dummy", worker_cls="benchmarks.worker.TwinWorker")
+        mtp = {"method": "mtp", "num_speculative_tokens": drafts}
+        llm = LLM(
+            folder,
+            load_format="dummy",
+            worker_cls="benchmarks.worker.TwinWorker",
+            speculative_config=mtp if drafts else None,
+        )
         yield Engine(llm, subject, ceilings)

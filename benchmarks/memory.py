@@ -1,49 +1,76 @@
-"""`make bench-memory`: whether default flags fit a V100, and serve a long prompt there."""
+"""`make bench-memory`: whether default flags fit a V100, under the loads that need the most."""
 
 from __future__ import annotations
 
-import sys
+import argparse
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 from PIL import Image
 
-from benchmarks.engine import GIB, Engine, prompt, running
-from benchmarks.report import Report
+from benchmarks.engine import GIB, V100_GIB, Engine, prompt, running
+from benchmarks.report import Report, Row
 
 IMAGE = "<|vision_start|><|image_pad|><|vision_end|>"
-CASES = {16: (2, 32 << 10), 32: (1, 64 << 10)}
-"""For a card of so many gigabytes: the ranks that share the 27B, and the prompt's length."""
+ANSWER_TOKENS = 64
 
 
-def measure(engine: Engine, gigabytes: int) -> None:
+def at_the_start(engine: Engine) -> Row:
+    worker = engine.worker
+    return {
+        "weights": worker.model_runner.model_memory_usage / GIB,
+        "activations": worker.peak_activation_memory / GIB,
+        "cache": worker.available_kv_cache_memory_bytes / GIB,
+        "free": torch.cuda.mem_get_info()[0] / GIB,
+        "longest context": engine.llm.model_config.max_model_len,
+    }
+
+
+def under_load(engine: Engine, length: int) -> Iterator[Row]:
     from vllm import SamplingParams
 
-    (ranks, length), worker = CASES[gigabytes], engine.worker
-    sampling = SamplingParams(max_tokens=8, ignore_eos=True)
-    (answer,) = engine.llm.generate(prompt(length), sampling)
-    sizes = {
-        "weights": worker.model_runner.model_memory_usage,
-        "activations": worker.peak_activation_memory,
-        "outside torch": worker.non_torch_memory,
-        "cache": worker.available_kv_cache_memory_bytes,
-        "free afterwards": torch.cuda.mem_get_info()[0],
-    }
-    tokens = {
-        "longest context": engine.llm.model_config.max_model_len,
-        "prompt served": len(answer.prompt_token_ids),
-        "tokens answered": len(answer.outputs[0].token_ids),
-    }
-    report = Report(f"memory-{gigabytes}", engine.subject)
-    report.add(
-        f"One of {ranks} ranks of the 27B in {gigabytes} GB, GiB and tokens",
-        [{**{name: size / GIB for name, size in sizes.items()}, **tokens}],
-    )
+    llm = engine.llm
     photo = {"prompt": IMAGE, "multi_modal_data": {"image": Image.new("RGB", (4000, 3000))}}
-    (answer,) = engine.llm.generate(photo, sampling)
-    report.add("Then a photo of 12 megapixels", [{"prompt served": len(answer.prompt_token_ids)}])
+    batch = [prompt(300) for _ in range(engine.worker.scheduler_config.max_num_seqs)]
+    sampled = {"top_k": 20, "top_p": 0.9, "presence_penalty": 1.5, "logprobs": 5}
+    loads: dict[str, tuple[list[Any], dict[str, Any]]] = {
+        "a long prompt": ([prompt(length)], {}),
+        "a photo of 12 megapixels": ([photo], {}),
+        "a full batch, sampled with a penalty and logprobs": (batch, sampled),
+        "a prompt's logprobs": ([prompt(8192)], {"prompt_logprobs": 1}),
+        "the longest context": ([prompt(llm.model_config.max_model_len - ANSWER_TOKENS)], {}),
+    }
+    for load, (prompts, options) in loads.items():
+        torch.cuda.reset_peak_memory_stats()
+        sampling = SamplingParams(
+            max_tokens=ANSWER_TOKENS, ignore_eos=True, detokenize=False, **options
+        )
+        answers = llm.generate(prompts, sampling, use_tqdm=False)
+        if any(len(answer.outputs[0].token_ids) != ANSWER_TOKENS for answer in answers):
+            raise SystemExit(f"The answer to {load} was cut short.")
+        unused = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
+        yield {
+            "load": load,
+            "requests": len(answers),
+            "prompt tokens": len(answers[0].prompt_token_ids),
+            "spare at the peak": (unused - torch.cuda.max_memory_allocated()) / GIB,
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gigabytes", type=int, choices=V100_GIB, required=True)
+    parser.add_argument("--ranks", type=int, choices=(1, 2, 4), required=True)
+    parser.add_argument("--prompt", type=int, default=32768, help="the long prompt's tokens")
+    parser.add_argument("--drafts", type=int, default=0, help="MTP's draft tokens")
+    case = parser.parse_args()
+    with running(case.gigabytes, case.ranks, case.drafts) as engine:
+        name = f"memory-{case.ranks}x{case.gigabytes}" + (f"-mtp{case.drafts}" * bool(case.drafts))
+        report = Report(name, engine.subject)
+        report.add("One rank of the 27B at the start, GiB and tokens", [at_the_start(engine)])
+        report.add("Under load, GiB", under_load(engine, case.prompt))
 
 
 if __name__ == "__main__":
-    card = int(sys.argv[1])
-    with running(card, CASES[card][0]) as started:
-        measure(started, card)
+    main()

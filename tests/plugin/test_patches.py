@@ -41,6 +41,11 @@ def test_stock_triton_kernels_still_specialise_on_the_size_of_a_batch():
     assert "do_not_specialize" not in inspect.getsource(block_table)
 
 
+def test_prompt_logprobs_still_take_a_whole_chunks_logits():
+    source = inspect.getsource(inspect.getmodule(GPUModelRunner))
+    assert "prompt_hidden_states = hidden_states[offset : offset + num_logits]" in source
+
+
 def test_the_graph_estimate_is_still_unused_and_still_takes_a_page_a_token():
     assert not envs.VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS
     source = inspect.getsource(GPUModelRunner._init_minimal_kv_cache_for_profiling)

@@ -60,6 +60,18 @@ def test_logprobs_match_transformers(server, checkpoint):
     assert worst_distance(server, checkpoint) < TOLERANCE
 
 
+def test_prompt_logprobs_match_and_never_hold_a_whole_chunks_logits(server, checkpoint):
+    post(server, "/collective_rpc", method="most_rows_of_logits")
+    prompts = [prompt(length) for length in (2, 64, 65, 66, 600)]
+    choices = complete(server, prompts, 1, prompt_logprobs=0)["choices"]
+    for tokens, choice in zip(prompts, choices, strict=True):
+        pairs = zip(tokens[1:], choice["prompt_logprobs"][1:], strict=True)
+        served = [known[str(token)]["logprob"] for token, known in pairs]
+        wanted = checkpoint.logprobs(tokens)[range(len(served)), tokens[1:]]
+        assert served == pytest.approx(wanted.tolist(), abs=TOLERANCE)
+    assert post(server, "/collective_rpc", method="most_rows_of_logits")["results"] == ["64"]
+
+
 def test_our_kernel_runs_the_head(server, switch):
     (ran,) = post(server, "/collective_rpc", method="what_runs_the_head")["results"]
     assert ran == ("sm70::fp16_linear" if switch == "cpu" else "gemm_decode_fp16_8x8x1")

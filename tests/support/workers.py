@@ -21,6 +21,15 @@ class Inspector:
             model.compute_logits(hidden)
         return " ".join(event.name for event in profile.events() if event.name.startswith("sm70::"))
 
+    def most_rows_of_logits(self):
+        """Since it was first called."""
+        if not hasattr(self, "rows"):
+            self.rows = [0]
+            self.get_model().language_model.logits_processor.register_forward_hook(
+                lambda _, __, logits: self.rows.append(len(logits))
+            )
+        return str(max(self.rows))
+
     def bytes_on_the_card(self):
         return str(torch.cuda.memory_allocated())
 

@@ -104,6 +104,28 @@ def skip_unused_graph_estimate(runner: Any) -> None:
         runner.profile_cudagraph_memory = lambda: 0
 
 
+@cache
+def prompt_logprobs_in_pieces(rows: int = 64) -> None:
+    """vLLM holds the logits of a whole chunk several times over, outside its memory budget. With
+    Qwen3.6's vocabulary a prompt of some hundred tokens would end the engine."""
+    from vllm.v1.worker.gpu_model_runner import GPUModelRunner
+
+    at_once = GPUModelRunner._get_prompt_logprobs_dict
+
+    def in_pieces(runner: Any, hidden: torch.Tensor, scheduled: dict[str, int]) -> dict[str, Any]:
+        finished = {}
+        for name in [name for name in runner.num_prompt_logprobs if name in scheduled]:
+            request, tokens = runner.requests[name], scheduled[name]
+            # To vLLM each piece looks like a step of its own.
+            for first in range(0, tokens, rows):
+                request.num_computed_tokens += first
+                finished.update(at_once(runner, hidden[first:], {name: min(rows, tokens - first)}))
+                request.num_computed_tokens -= first
+        return finished
+
+    GPUModelRunner._get_prompt_logprobs_dict = in_pieces
+
+
 def replace_cpu_kernels() -> None:
     """The CPU worker calls three kernels that the CUDA wheel has only for a GPU."""
     from vllm import _custom_ops

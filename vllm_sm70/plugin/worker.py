@@ -6,9 +6,14 @@ from typing import Any
 
 from vllm_sm70.plugin.context import longest_context
 from vllm_sm70.plugin.logits import watch_logits
+from vllm_sm70.plugin.patches import prompt_logprobs_in_pieces
 
 
 class Sm70Worker:
+    def init_device(self) -> None:
+        super().init_device()  # type: ignore[misc]
+        prompt_logprobs_in_pieces()
+
     def compile_or_warm_up_model(self: Any) -> float:
         seconds: float = super().compile_or_warm_up_model()  # type: ignore[misc]
         # Not before: the warm-up runs on memory that nothing has written.
