@@ -49,8 +49,11 @@ $(BENCHMARKS): bench-%: setup
 	$(BIN)/python -m benchmarks.$*
 
 bench-memory: setup
-	$(BIN)/python -m benchmarks.memory --gigabytes 16 --ranks 2 --prompt 32768
-	$(BIN)/python -m benchmarks.memory --gigabytes 32 --ranks 1 --prompt 65536
+	$(BIN)/python -m benchmarks.memory --ranks 2 --gigabytes 16
+	$(BIN)/python -m benchmarks.memory --ranks 2 --gigabytes 16 --drafts 3
+	$(BIN)/python -m benchmarks.memory --ranks 4 --gigabytes 16
+	$(BIN)/python -m benchmarks.memory --ranks 2 --gigabytes 32
+	$(BIN)/python -m benchmarks.memory --ranks 1 --gigabytes 32
 
 lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.10 --extra dev --no-header \

@@ -14,6 +14,8 @@ from benchmarks.report import Report, Row
 
 IMAGE = "<|vision_start|><|image_pad|><|vision_end|>"
 ANSWER_TOKENS = 64
+LONG_PROMPT = {16: 32 << 10, 32: 64 << 10}
+"""The tokens that a card of so many gigabytes must take."""
 
 
 def at_the_start(engine: Engine) -> Row:
@@ -62,14 +64,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=int, choices=V100_GIB, required=True)
     parser.add_argument("--ranks", type=int, choices=(1, 2, 4), required=True)
-    parser.add_argument("--prompt", type=int, default=32768, help="the long prompt's tokens")
     parser.add_argument("--drafts", type=int, default=0, help="MTP's draft tokens")
     case = parser.parse_args()
     with running(case.gigabytes, case.ranks, case.drafts) as engine:
         name = f"memory-{case.ranks}x{case.gigabytes}" + (f"-mtp{case.drafts}" * bool(case.drafts))
         report = Report(name, engine.subject)
         report.add("One rank of the 27B at the start, GiB and tokens", [at_the_start(engine)])
-        report.add("Under load, GiB", under_load(engine, case.prompt))
+        report.add("Under load, GiB", under_load(engine, LONG_PROMPT[case.gigabytes]))
 
 
 if __name__ == "__main__":

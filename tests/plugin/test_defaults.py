@@ -68,7 +68,10 @@ def test_the_compile_cache_is_keyed_by_our_code(model):
 )
 def test_the_cache_leaves_room_for_graphs_unless_the_user_sized_it(flags, free, cache, monkeypatch):
     monkeypatch.setattr(Worker, "determine_available_memory", lambda _: 3400 << 20)
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free << 20, 16 << 30))
+    gaps = 1200 << 20
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: ((free << 20) - gaps, 16 << 30))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: (10 << 30) + gaps)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 10 << 30)
     worker = GpuWorker.__new__(GpuWorker)
     worker.cache_config, worker.device = CacheConfig(**flags), None
     worker.peak_activation_memory = 570 << 20

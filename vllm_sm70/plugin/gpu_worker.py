@@ -24,6 +24,8 @@ class GpuWorker(Sm70Worker, Worker):
         if self.cache_config.kv_cache_memory_bytes:
             return int(budgeted)
         free, _ = torch.cuda.mem_get_info(self.device)
+        # The cache also goes into torch's gaps. A draft model leaves one as large as its embedding.
+        free += torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         fits = cache_bytes(self.cache_config, budgeted, free, self.peak_activation_memory)
         self.available_kv_cache_memory_bytes = fits
         return fits
