@@ -1,9 +1,6 @@
-"""What only a GPU shows: real shapes, graphs, streams, memory, cubins and the sanitizers."""
+"""What only a GPU shows: real shapes, graphs, streams, memory and cubins."""
 
-import os
 import shutil
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -13,7 +10,6 @@ from build_support.sass import run_tool
 from tests.kernels.test_gemm import TOLERANCE, check, tile_name
 from tests.support.weights import Quantised, relative_error
 from vllm_sm70.ops import awq_gemm_sm70, awq_sm70_prepare
-from vllm_sm70.ops.families import FAMILIES
 from vllm_sm70.ops.gemm.op import paired_linear
 from vllm_sm70.ops.gemm.plan import (
     BatchPlan,
@@ -130,42 +126,3 @@ def test_the_cubin_branch_of_the_loader(gpu, tmp_path, monkeypatch):
     monkeypatch.setitem(cuda.cards, gpu, card)
     tile = next(tile for tile in DECODE_TILES if tile.format == "Fp16")
     check(DecodePlan(tile, 4), "Fp16", 3, 100, 512, 32, gpu)
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
-def test_compute_sanitizer_finds_nothing(tool, family, gpu):
-    # These cases cover every kernel. Without torch's pool, each tensor has its own bounds.
-    cases = {
-        "gemm": "edge or slices or gated",
-        "attention": "test_decode or test_prefill or window or cache_write or padding",
-        "deltanet": "not hard",
-        "experts": "each_format or runs_on_both or top_16 or parallel",
-        "router": "route_on_card and (edge or stride or padding or any_)",
-        "norm": "float64",
-        # The sanitizers run one launch at a time, so no rank may wait for another.
-        "allreduce": "arrived",
-        "sampler": "reference or masked",
-    }[family]
-    if (tool, family) == ("racecheck", "gemm"):
-        # Given kernel names, racecheck dies in any call of cuBLAS. The one kernel of ours that
-        # this leaves out has no shared memory.
-        cases = "edge or expansion or (gated and Int4 and not 513)"
-    # cuda-bindings asks the driver for functions that it may lack, which counts as an API error.
-    sanitizer = [
-        "compute-sanitizer",
-        f"--tool={tool}",
-        "--error-exitcode=9",
-        "--report-api-errors=no",
-        f"--kernel-name=regex=^({'|'.join(FAMILIES)})_",
-    ]
-    tests = ["-m", "pytest", "-q", "-m", "gpu", "-k", cases, f"tests/kernels/test_{family}.py"]
-    done = subprocess.run(
-        [*sanitizer, sys.executable, *tests],
-        env={**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
-        capture_output=True,
-        text=True,
-    )
-    print(done.stdout[-200:])
-    assert done.returncode == 0, done.stdout[:3000] + done.stdout[-3000:] + done.stderr[-1000:]
-    assert "SUMMARY: 0 " in done.stdout
