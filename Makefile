@@ -16,7 +16,7 @@ BUILD_INPUTS := pyproject.toml setup.py vllm_sm70.pth CMakeLists.txt $(shell fin
 	$(addprefix vllm_sm70/,ops/families.py ops/requests.py ops/gemm/activation.py \
 		runtime/kernel.py runtime/description.py weights/__init__.py)
 BENCHMARKS := bench-gemm bench-sass bench-attention bench-deltanet bench-moe bench-step \
-	bench-loading bench-headline bench-draft-head bench-allreduce bench-lora bench-quality
+	bench-loading bench-headline bench-draft-head bench-allreduce bench-lora bench-quality bench-forms
 pytest = OMP_NUM_THREADS=1 $(1)/bin/pytest -q -n 2 --dist loadgroup $(PYTEST_FLAGS)
 ON_TWO_CORES := $(call pytest,$(VENV))
 WITHOUT_GPU := not gpu and not full_size

@@ -1,15 +1,17 @@
 """This release's server downloads harmony's vocabulary for gpt-oss, so the test uses `LLM`."""
 
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from tests.requests.tiny import closing_engine
 from tests.support.gpt_oss import gpt_oss_checkpoint
-from tests.support.serving import distance, prompt
+from tests.support.serving import ROOT, distance, prompt
 from tests.support.warm import run_warm
-
-pytestmark = pytest.mark.served
 
 PROMPTS = [prompt(length) for length in (3, 23, 177)]
 
@@ -18,7 +20,7 @@ def generate(folder, answers):
     from vllm import LLM, SamplingParams
 
     small = {"kv_cache_memory_bytes": 64 << 20, "max_model_len": 256, "max_num_seqs": 4}
-    llm = LLM(str(folder), skip_tokenizer_init=True, **small)
+    llm = LLM(str(folder), skip_tokenizer_init=True, gpu_memory_utilization=0.04, **small)
     greedy = SamplingParams(temperature=0, logprobs=0, ignore_eos=True, max_tokens=12)
     with closing_engine(llm):
         results = llm.generate([{"prompt_token_ids": tokens} for tokens in PROMPTS], greedy)
@@ -30,8 +32,20 @@ def generate(folder, answers):
     answers.write_text(json.dumps(choices))
 
 
-def test_it_matches_transformers(tmp_path):
+@pytest.mark.parametrize(
+    "switch",
+    [pytest.param("cpu", marks=pytest.mark.served), pytest.param("ptx", marks=pytest.mark.gpu)],
+)
+def test_it_matches_transformers(switch, tmp_path):
     checkpoint, answers = gpt_oss_checkpoint(tmp_path), tmp_path / "answers.json"
-    run_warm(generate, checkpoint.folder, answers, log=tmp_path / "log")
+    if switch == "cpu":
+        run_warm(generate, checkpoint.folder, answers, log=tmp_path / "log")
+    else:
+        command = [sys.executable, "-m", __name__, checkpoint.folder, answers]
+        subprocess.run(command, env=os.environ | {"VLLM_SM70_DEVICE": switch}, cwd=ROOT, check=True)
     for tokens, choice in zip(PROMPTS, json.loads(answers.read_text()), strict=True):
         assert distance(checkpoint, tokens, {"choices": [choice]}) < 0.05
+
+
+if __name__ == "__main__":
+    generate(*map(Path, sys.argv[1:]))
