@@ -54,12 +54,12 @@ class Floats:
         part = Slice(torch.arange(len(self.codes))[outputs], inputs.start or 0, self.order(inputs))
         return self.format.prepare(self.stored(), part, torch.device(device))
 
-    def matrix(self):
+    def matrix(self, device="cpu"):
         """float64 [N, K]"""
         n, k = self.codes.shape
-        is_fp8 = self.format == FP8
-        values = self.codes.view(torch.float8_e4m3fn) if is_fp8 else E2M1[self.codes.long()]
-        scales = self.scales.double()
+        codes, is_fp8 = self.codes.to(device), self.format == FP8
+        values = codes.view(torch.float8_e4m3fn) if is_fp8 else E2M1.to(device)[codes.long()]
+        scales = self.scales.to(device).double()
         if self.format == MXFP4:
             scales = 2 ** (scales - 127)
         scales = scales.repeat_interleave(self.block_rows, 0).repeat_interleave(self.group, 1)

@@ -65,7 +65,7 @@ def random_weights(format, n, k, group, device):
         return FP16.of(weight), weight.double().T
     if isinstance(FORMATS[format], FloatFormat):
         file = Floats.random(FORMATS[format], n, k, group)
-        return file.prepared(device), file.matrix().T.to(device)
+        return file.prepared(device), file.matrix(device).T
     weight = Quantised.random(n, k, group, FORMATS[format].bits, device)
     return weight.prepared(), weight.matrix()
 

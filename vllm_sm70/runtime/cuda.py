@@ -31,6 +31,7 @@ class CudaCard(Card):
 
     def __init__(self, index: int) -> None:
         self.index = index
+        call("cuInit", 0)
         self._device = call("cuDeviceGet", index)
         self.capability = (
             self.attribute("COMPUTE_CAPABILITY_MAJOR"),

@@ -48,6 +48,9 @@ class Sm70:
     def apply_config_platform_defaults(cls, vllm_config: VllmConfig) -> None:
         # The compile cache's key ignores plugins, but not this.
         vllm_config.additional_config["vllm_sm70"] = _version()
+        # Activations are never quantised here. vLLM would fuse that for NVFP4 and block FP8.
+        passes = vllm_config.compilation_config.pass_config
+        passes.fuse_act_quant = passes.fuse_norm_quant = False
         super().apply_config_platform_defaults(vllm_config)  # type: ignore[misc]
 
     @classmethod

@@ -73,6 +73,9 @@ def _refuse(name: str, *arguments: object) -> NoReturn:
 
 
 class _Refusing(_OpNamespace):
+    # Each op takes its module from here, and torch.compile pickles an op by that name.
+    __module__ = _OpNamespace.__module__
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or torch._C._jit_get_schemas_for_operator(f"{self.name}::{name}"):
             return super().__getattr__(name)
