@@ -103,6 +103,18 @@ struct DecodeLoop {
       }
     }
 
+    // With the scales of a copy, so that all four vectors share the work of preparing them.
+    DEVICE Fragments with_scales_of(const Fragments& copy) const {
+      Fragments mixed = *this;
+      if constexpr (kDepth > 1) {
+        UNROLL for (int set = 0; set < kColumnSets; ++set) {
+          mixed.weights[set] = copy.weights[set];
+          mixed.weights[set].words = weights[set].words;
+        }
+      }
+      return mixed;
+    }
+
     DEVICE void multiply(Accumulators& sums, int vec) const {
       UNROLL for (int set = 0; set < kColumnSets; ++set) {
         const Half8 b = Format::unpack(weights[set], vec);
@@ -169,12 +181,13 @@ struct DecodeLoop {
     Accumulators sums = {};
     NO_UNROLL while (chunk >= 0) {
       const Fragments current = kDepth == 1 ? next : take(next);
+      const Fragments first = next.with_scales_of(current);
       const bool copies_factors = kScalesChunks<Problem> && kDepth > 1;
       const ChunkFactors chunk_factors = copies_factors ? take(next_factors) : next_factors;
       Accumulators chunk_sums = {};
       chunk -= step;
       UNROLL for (int vec = 0; vec < kChunkVectors; ++vec) {
-        (vec == 0 ? next : current).multiply(kScalesChunks<Problem> ? chunk_sums : sums, vec);
+        (vec == 0 ? first : current).multiply(kScalesChunks<Problem> ? chunk_sums : sums, vec);
         if (kScalesChunks<Problem> && vec == kChunkVectors - 1) {
           chunk_factors.add_scaled(sums, chunk_sums);
         }

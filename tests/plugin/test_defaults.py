@@ -8,6 +8,7 @@ from random_models.configs import qwen_27b_config
 from random_models.shards import write_config
 from tests.plugin.ranks import configure
 from tests.support.checkpoints import Checkpoint
+from tests.support.float_writers import NVFP4, Fp8
 from tests.support.writers import Awq, Compressed, Gptq
 
 pytestmark = pytest.mark.per_release
@@ -90,3 +91,9 @@ def test_the_compile_cache_is_keyed_by_our_code(model):
 def test_a_model_whose_config_names_no_length_gets_vllms_own(tmp_path):
     transformers.BloomConfig(architectures=["BloomForCausalLM"]).save_pretrained(tmp_path)
     assert configure(tmp_path).model_config.max_model_len == 2048
+
+
+@pytest.mark.parametrize("writer", [NVFP4, Fp8()], ids=["nvfp4", "fp8 in blocks"])
+def test_no_compiler_pass_looks_for_quantised_activations(writer, tmp_path):
+    passes = configure(Checkpoint(tmp_path, "llama", writer).folder).compilation_config.pass_config
+    assert (passes.fuse_act_quant, passes.fuse_norm_quant) == (False, False)

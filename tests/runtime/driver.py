@@ -24,11 +24,18 @@ class Driver:
 
     def __init__(self, *devices):
         self.devices, self.static_shared_bytes = devices, 0
+        self.is_started = False
         self.argument_bytes = 0
         """How many of each launch's to keep."""
         self.stack, self.modules, self.launches = [], [], []
 
+    def cuInit(self, flags):
+        self.is_started = True
+        return (OK,)
+
     def cuDeviceGet(self, index):
+        if not self.is_started:
+            return RESULT.CUDA_ERROR_NOT_INITIALIZED, None
         return (
             (OK, index) if index < len(self.devices) else (RESULT.CUDA_ERROR_INVALID_DEVICE, None)
         )

@@ -40,6 +40,17 @@ def _router(name):
     return "(Tensor(a!) w, Tensor(b!) c, Tensor s, Tensor l, bool r, Tensor? b) -> ()", run
 
 
+def _grouped_topk(logits, groups, top_groups, top_k, renormalize, scale, bias, takes_sigmoid):
+    from vllm_sm70.ops.router.calls import Route, Scoring
+    from vllm_sm70.ops.router.reference import route
+
+    types = torch.float32, torch.int32, torch.int32
+    results = [logits.new_empty(len(logits), top_k, dtype=dtype) for dtype in types]
+    scoring = Scoring.SIGMOID if takes_sigmoid else Scoring.GIVEN
+    route(Route(*results, logits, bias, None, scoring, renormalize, scale, groups, top_groups))
+    return results[0], results[1]
+
+
 WRITTEN = {
     "_C.weak_ref_tensor": ("(Tensor x) -> Tensor", _weak_ref),
     "_C.apply_repetition_penalties_": (
@@ -48,6 +59,10 @@ WRITTEN = {
     ),
     "_moe_C.topk_softmax": _router("topk_softmax"),
     "_moe_C.topk_sigmoid": _router("topk_sigmoid"),
+    "_moe_C.grouped_topk": (
+        "(Tensor l, int g, int t, int k, bool r, float s, Tensor b, int f) -> (Tensor, Tensor)",
+        _grouped_topk,
+    ),
 }
 
 

@@ -42,7 +42,9 @@ def test_it_matches_transformers(switch, tmp_path):
         run_warm(generate, checkpoint.folder, answers, log=tmp_path / "log")
     else:
         command = [sys.executable, "-m", __name__, checkpoint.folder, answers]
-        subprocess.run(command, env=os.environ | {"VLLM_SM70_DEVICE": switch}, cwd=ROOT, check=True)
+        # This module's imports touch CUDA before vLLM does, so its process cannot fork an engine.
+        settings = {"VLLM_SM70_DEVICE": switch, "VLLM_WORKER_MULTIPROC_METHOD": "spawn"}
+        subprocess.run(command, env=os.environ | settings, cwd=ROOT, check=True)
     for tokens, choice in zip(PROMPTS, json.loads(answers.read_text()), strict=True):
         assert distance(checkpoint, tokens, {"choices": [choice]}) < 0.05
 

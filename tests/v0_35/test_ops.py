@@ -2,6 +2,7 @@
 
 import ast
 import gc
+import pickle
 import re
 import weakref
 from pathlib import Path
@@ -29,6 +30,17 @@ def test_every_compiled_library_is_stood_in_for_or_kept_out():
     }
     assert names == {*libraries.EMPTY, *libraries.ABSENT}
     assert "/vllm/" not in "".join(re.findall(r"/\S+\.so", Path("/proc/self/maps").read_text()))
+
+
+@pytest.mark.parametrize("name", ops.WRITTEN)
+def test_a_graph_that_calls_an_op_can_be_pickled_for_the_compile_cache(name):
+    namespace, _, op = name.partition("::")
+    graph = torch.fx.Graph()
+    graph.output(graph.call_function(getattr(getattr(torch.ops, namespace), op).default))
+    assert (
+        f"torch.ops.{namespace}.{op}.default(" in (module := torch.fx.GraphModule({}, graph)).code
+    )
+    assert op.encode() in pickle.dumps(module)
 
 
 def looked_up_without_a_call(file):

@@ -45,7 +45,7 @@ class CudaCard(Card):
         self.is_volta = self.capability == (7, 0)
         self.image_suffix = ".cubin" if self.is_volta else ".ptx"
         super().__init__(self.attribute("MULTIPROCESSOR_COUNT") if self.is_volta else V100_SMS)
-        # torch made this context when it put a tensor on the device.
+        # torch uses this context too.
         self._context = call("cuDevicePrimaryCtxRetain", self._device)
 
     def attribute(self, name: str) -> int:

@@ -20,7 +20,7 @@ class Fp8 {
   static constexpr bool kHasFactors = true;
 
   struct Packed {
-    Words words[2];
+    Vector<Words, 2> words;
     u32 scale_bits;
   };
 

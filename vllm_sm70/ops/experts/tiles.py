@@ -60,7 +60,7 @@ def _four_bit_tiles(format: str) -> ExpertTiles:
         ),
         grouped=(
             GroupedTiles(
-                _grouped(format, rows=8, columns=128, depth=2, slice_chunks=2, sm_blocks=4),
+                _grouped(format, rows=8, columns=64, depth=4, slice_chunks=2, sm_blocks=4),
                 _grouped(format, rows=8, columns=256, depth=1, slice_chunks=2, sm_blocks=4),
                 most_pairs=4,
             ),

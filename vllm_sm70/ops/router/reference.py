@@ -29,4 +29,5 @@ def route(call: Route) -> None:
         weights = weights.masked_fill(call.padding[:, None], 0)
     call.weights.copy_(weights * call.scale)
     call.choices.copy_(choices)
-    call.sources.copy_(torch.arange(tokens * top_k).view(top_k, tokens).T)
+    pairs = torch.arange(tokens * top_k, device=call.sources.device)
+    call.sources.copy_(pairs.view(top_k, tokens).T)

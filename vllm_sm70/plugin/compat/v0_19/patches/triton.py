@@ -1,9 +1,14 @@
-"""One build of each small Triton kernel for all batch sizes."""
+"""Triton kernels that would compile after "ready", or spill registers on sm_70."""
+
+from __future__ import annotations
+
+from typing import Any
 
 from vllm_sm70.plugin.compat.common.triton import one_build
+from vllm_sm70.plugin.compat.patch import Stage, patch
 
+_TOP_K_TOP_P = "vllm.v1.sample.ops.topk_topp_triton:_topk_topp_kernel", "c30228e7efc8"
 _KERNELS = {
-    "vllm.v1.sample.ops.topk_topp_triton:_topk_topp_kernel": "c30228e7efc8",
     "vllm.v1.sample.rejection_sampler:rejection_greedy_sample_kernel": "b7a8495fd139",
     "vllm.v1.sample.rejection_sampler:rejection_random_sample_kernel": "e8bb60fd5bfa",
     "vllm.v1.sample.rejection_sampler:expand_kernel": "378c51ddaa46",
@@ -18,8 +23,22 @@ _KERNELS = {
     "vllm.vllm_flash_attn.ops.triton.rotary:rotary_kernel": "e18f1afeb7e8",
     "xgrammar.kernels.apply_token_bitmask_inplace_triton:apply_token_bitmask_inplace_kernel": None,
 }
-_ONLY = {"vllm.v1.sample.ops.topk_topp_triton:_topk_topp_kernel": ("BATCH_SIZE",)}
 
-PATCHES = tuple(
-    one_build(target, digest, *_ONLY.get(target, ())) for target, digest in _KERNELS.items()
+
+@patch(
+    *_TOP_K_TOP_P,
+    Stage.GPU_WORKER,
+    reason="With 64 logits in each thread, the build for Qwen's vocabulary spills 1 KB on sm_70.",
+    until="the kernel's tile fits the registers",
+)
+def smaller_tile(kernel: Any) -> Any:
+    run, tile = kernel.run, {"BLOCK_SIZE": 4096, "num_warps": 8, "maxnreg": 255}
+    kernel.run = lambda *arguments, **options: run(*arguments, **options | tile)
+    return kernel
+
+
+PATCHES = (
+    *(one_build(target, digest) for target, digest in _KERNELS.items()),
+    one_build(*_TOP_K_TOP_P, "BATCH_SIZE"),
+    smaller_tile,
 )
