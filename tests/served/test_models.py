@@ -82,7 +82,16 @@ def test_a_hybrid_with_yarn(tmp_path):
 @pytest.mark.served
 def test_qwen3_in_pipeline_stages(tmp_path):
     checkpoint = Checkpoint(tmp_path, "qwen3")
-    with serve(checkpoint.folder, "cpu", "--pipeline-parallel-size=2") as server:
+    with serve(checkpoint.folder, "cpu", pp=2) as server:
+        assert worst_distance(server, checkpoint) < TOLERANCE
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", ["qwen3", "hybrid"])
+def test_pipeline_stages_on_a_gpu(family, gpu, tmp_path):
+    both_kinds = {"num_hidden_layers": 4, "layer_types": ["linear_attention", "full_attention"] * 2}
+    checkpoint = Checkpoint(tmp_path, family, **both_kinds if family == "hybrid" else {})
+    with serve(checkpoint.folder, "ptx", pp=2) as server:
         assert worst_distance(server, checkpoint) < TOLERANCE
 
 

@@ -37,7 +37,7 @@ SMALL = [
 
 
 @contextmanager
-def serve(folder, device, *flags, tp=1, defaults=SMALL, key=None, scratch=None):
+def serve(folder, device, *flags, tp=1, pp=1, defaults=SMALL, key=None, scratch=None):
     """`device` is cpu, as_cuda or ptx. On a GPU all ranks share one card, as if each had its own
     machine."""
     scratch = scratch or folder.parent
@@ -49,7 +49,8 @@ def serve(folder, device, *flags, tp=1, defaults=SMALL, key=None, scratch=None):
         "VLLM_API_KEY": key or "",
         "PYTHONPATH": os.pathsep.join(map(str, filter(None, paths))),
     }
-    flags, ranks = [*defaults, *flags, f"--tensor-parallel-size={tp}"], [[]]
+    sizes = f"--tensor-parallel-size={tp}", f"--pipeline-parallel-size={pp}"
+    flags, ranks, nodes = [*defaults, *flags, *sizes], [[]], tp * pp
     if device == "as_cuda":
         # Only with no card visible does vLLM take the real Triton though it finds no driver.
         environment |= {"VLLM_SM70_DEVICE": "cpu", "CUDA_VISIBLE_DEVICES": ""}
@@ -65,10 +66,10 @@ def serve(folder, device, *flags, tp=1, defaults=SMALL, key=None, scratch=None):
             "NCCL_IB_DISABLE": "1",
         }
     with ExitStack() as stack:
-        if device == "ptx" and tp > 1:
+        if device == "ptx" and nodes > 1:
             port = stack.enter_context(reserved_port())
-            flags += [f"--nnodes={tp}", "--master-addr=127.0.0.1", f"--master-port={port}"]
-            ranks += [[f"--node-rank={rank}", "--headless"] for rank in range(1, tp)]
+            flags += [f"--nnodes={nodes}", "--master-addr=127.0.0.1", f"--master-port={port}"]
+            ranks += [[f"--node-rank={rank}", "--headless"] for rank in range(1, nodes)]
         servers = [
             stack.enter_context(
                 (WarmServer if device == "cpu" else Server)(
