@@ -66,7 +66,7 @@ def test_a_target_that_is_gone_or_changed_is_refused_by_name(each, tmp_path, mon
     with pytest.raises(Refusal, match=f"^{each.target}: .* it is gone"):
         each.check()
     if each.digest:
-        copy.write_text(source.replace("(", "( ").replace(" = ", " =  "))
+        copy.write_text(source.replace("(", "( ").replace(" = ", " =  ").replace("from ", "from _"))
         with pytest.raises(Refusal, match=f"^{each.target}: .* it is changed"):
             each.check()
 

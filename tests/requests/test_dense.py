@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import re
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -276,5 +277,8 @@ def test_generated_requests(server, count):
 
 
 def test_last_of_all_a_signal_is_no_failure(server):
-    server.process.terminate()
-    assert server.process.wait(120) == 0 and "has ended because" not in server.output()
+    # Stock vLLM reads the command line of any process with this port, and fails if that has ended.
+    with socket.create_server(("127.0.0.2", int(server.url.rpartition(":")[2]))):
+        server.process.terminate()
+        assert server.process.wait(120) == 0
+    assert not re.search("has ended because|is used by process", server.output())

@@ -100,7 +100,8 @@ def source_digest(target: str) -> str | None:
     for depth, name in enumerate(path.split(".")):
         indent = "    " * depth
         # Its first line, and then those that are empty, indented further, or close a bracket.
-        first = rf"^{indent}(?:(?:async def|def|class) {name}\b|{name} =).*\n"
+        defined = rf"(?:async def|def|class|from \S+ import) {name}\b|{name} ="
+        first = rf"^{indent}(?:{defined}).*\n"
         definitions = re.findall(rf"{first}(?:(?:{indent}[ )\]}}].*)?\n)*", source, re.MULTILINE)
         if not definitions:
             return None

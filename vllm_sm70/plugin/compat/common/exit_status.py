@@ -1,4 +1,4 @@
-"""A failing exit status for a server that lost its engine or a worker, so that it is restarted."""
+"""A server fails if it lost its engine or a worker, so that it is restarted, and not otherwise."""
 
 from __future__ import annotations
 
@@ -40,3 +40,13 @@ def headless_workers_fail(monitor: Callable[..., None]) -> Callable[..., None]:
             raise RuntimeError(DIED.format("a worker"))
 
     return monitor_and_fail
+
+
+@fix(
+    Stage.FRONT_END,
+    reason="After a signal vLLM logs the command line of another process with its port. If that is "
+    "its own engine, just killed, reading it fails, and the server exits with 1.",
+    until="it allows for a process that has ended",
+)
+def no_search_for_the_port(find: Callable[[int], object]) -> Callable[[int], None]:
+    return lambda port: None

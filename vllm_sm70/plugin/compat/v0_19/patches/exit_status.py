@@ -54,6 +54,9 @@ def headless_engines_fail(
 
 PATCHES = (
     api_server_fails,
+    shared.no_search_for_the_port.at(
+        "vllm.entrypoints.launcher:find_process_using_port", "bdeef098fdb0"
+    ),
     shared.headless_workers_fail.at(
         "vllm.v1.executor.multiproc_executor:MultiprocExecutor.start_worker_monitor", "3352512b86b1"
     ),

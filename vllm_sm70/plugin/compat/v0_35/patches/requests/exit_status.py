@@ -55,6 +55,9 @@ def headless_engines_fail(monitor: Callable[[Any], None]) -> Callable[[Any], Non
 
 PATCHES = (
     api_server_fails,
+    shared.no_search_for_the_port.at(
+        "vllm.entrypoints.launchers.launcher:find_process_using_port", "d53fef7ea607"
+    ),
     headless_engines_fail,
     shared.headless_workers_fail.at(
         "vllm.v1.executor.multiproc_executor:MultiprocExecutor.start_worker_monitor", "5909c4ca805b"
