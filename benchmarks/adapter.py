@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import tempfile
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,16 @@ from safetensors.torch import save_file
 from vllm_sm70.checkpoints.peft import CONFIG
 
 
-def loaded_adapter(folder: str = "unread") -> object:
-    """The engine keeps an adapter by its id, and reads its folder only the first time."""
+@cache
+def _folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory()
+
+
+def loaded_adapter() -> object:
+    """vLLM 0.35 refuses a second folder for an adapter's id."""
     from vllm_sm70.plugin.compat.api import LoRARequest
 
-    return LoRARequest("adapter", 1, folder)
+    return LoRARequest("adapter", 1, _folder().name)
 
 
 def load_adapter(core: Any, model: torch.nn.Module, rank: int) -> None:
@@ -27,7 +33,7 @@ def load_adapter(core: Any, model: torch.nn.Module, rank: int) -> None:
     for module in (module for target in find_targets(model) for module in target.modules):
         for half, shape in (("A", (rank, module.shape[1])), ("B", (module.shape[0], rank))):
             tensors[f"{module.name}.lora_{half}.weight"] = torch.full(shape, 1e-4).half()
-    with tempfile.TemporaryDirectory() as folder:
-        save_file(tensors, Path(folder, "adapter_model.safetensors"))
-        Path(folder, CONFIG).write_text(json.dumps({"r": rank, "lora_alpha": rank}))
-        core.add_lora(loaded_adapter(folder))
+    folder = Path(_folder().name)
+    save_file(tensors, folder / "adapter_model.safetensors")
+    (folder / CONFIG).write_text(json.dumps({"r": rank, "lora_alpha": rank}))
+    core.add_lora(loaded_adapter())

@@ -37,7 +37,8 @@ def triton_faults(kernel, scratch):
         return
     usage = run_tool("cuobjdump", "-res-usage", scratch / "kernel.cubin")
     if spilled := max(map(int, re.findall(r"STACK:(\d+)", usage))):
-        yield f"{kernel['name']} spills {spilled} bytes"
+        kept = (scratch / "kernel.ptx").rename(scratch / f"{kernel['name']}-{spilled}.ptx")
+        yield f"{kernel['name']} spills {spilled} bytes: see {kept}"
 
 
 def faults(record, graphs, scratch):

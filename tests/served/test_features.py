@@ -10,6 +10,7 @@ from random_models.tokenizer import TOKEN
 from tests.support.checkpoints import Checkpoint
 from tests.support.serving import (
     TOLERANCE,
+    assert_prompt_logprobs,
     complete,
     distance,
     image_distance,
@@ -61,13 +62,7 @@ def test_logprobs_match_transformers(server, checkpoint):
 
 def test_prompt_logprobs_match_and_never_hold_a_whole_chunks_logits(server, checkpoint):
     post(server, "/collective_rpc", method="most_rows_of_logits")
-    prompts = [prompt(length) for length in (2, 64, 65, 66, 600)]
-    choices = complete(server, prompts, 1, prompt_logprobs=0)["choices"]
-    for tokens, choice in zip(prompts, choices, strict=True):
-        pairs = zip(tokens[1:], choice["prompt_logprobs"][1:], strict=True)
-        served = [known[str(token)]["logprob"] for token, known in pairs]
-        wanted = checkpoint.logprobs(tokens)[range(len(served)), tokens[1:]]
-        assert served == pytest.approx(wanted.tolist(), abs=TOLERANCE)
+    assert_prompt_logprobs(server, checkpoint, (2, 64, 65, 66, 600))
     assert post(server, "/collective_rpc", method="most_rows_of_logits")["results"] == ["64"]
 
 

@@ -10,6 +10,7 @@ from tests.support.checkpoints import Checkpoint
 from tests.support.models import ECHO
 from tests.support.serving import (
     TOLERANCE,
+    assert_prompt_logprobs,
     complete,
     distance,
     metric,
@@ -60,6 +61,8 @@ def test_the_hybrid_stays_exact(case, gpu, tmp_path):
 
     with serve(checkpoint.folder, "ptx", *flags) as server:
         assert worst_distance(server, checkpoint) < TOLERANCE
+        # Short enough for a CUDA graph, whose memory a drafter's graphs share.
+        assert_prompt_logprobs(server, checkpoint, (2, 5, 9))
         # Alone, a prompt or last chunk of one step's length replays the decode graph. The long
         # answers cross pages, and the last prompt finds the one before it in the cache.
         for tokens, count in (

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx
+import pytest
 import torch
 import transformers
 from PIL import Image
@@ -165,3 +166,14 @@ def worst_distance(server, checkpoint, lengths=(1, 2, 4, 9, 23, 177, 1100)):
     worst = torch.tensor([distance(checkpoint, *answer) for answer in answers]).max().item()
     print(f"largest distance from transformers: {worst:.4f}")
     return worst
+
+
+def assert_prompt_logprobs(server, checkpoint, lengths):
+    """Of prompts that come in one request."""
+    prompts = [prompt(length) for length in lengths]
+    choices = complete(server, prompts, 1, prompt_logprobs=0)["choices"]
+    for tokens, choice in zip(prompts, choices, strict=True):
+        pairs = zip(tokens[1:], choice["prompt_logprobs"][1:], strict=True)
+        served = [known[str(token)]["logprob"] for token, known in pairs]
+        wanted = checkpoint.logprobs(tokens)[range(len(served)), tokens[1:]]
+        assert served == pytest.approx(wanted.tolist(), abs=TOLERANCE)

@@ -2,6 +2,7 @@
 
 import inspect
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 import torch
@@ -10,8 +11,9 @@ from vllm.platforms.interface import Platform
 from vllm.utils import cpu_triton_utils
 from vllm.v1.kv_cache_interface import FullAttentionSpec
 from vllm.v1.sample.sampler import Sampler
+from vllm.v1.spec_decode.eagle import EagleProposer
 from vllm.v1.worker import mamba_utils
-from vllm.v1.worker.gpu_model_runner import GPUModelRunner
+from vllm.v1.worker.gpu_model_runner import ExecuteModelState, GPUModelRunner
 
 from tests.plugin.ranks import configure
 from tests.support.checkpoints import Checkpoint
@@ -65,6 +67,35 @@ def test_prompt_logprobs_still_take_a_whole_chunks_logits():
     rows, logprobs = prompt_logprobs(stock)
     in_pieces, the_same = prompt_logprobs(runner.prompt_logprobs_in_pieces.replace(stock))
     assert (rows, in_pieces) == ([199], [64, 64, 64, 7]) and torch.equal(logprobs, the_same)
+
+
+class Scored(Exception):
+    """Holds the hidden states that a prompt's logprobs would be computed from."""
+
+
+def scored_after_drafts(sample):
+    """The model gives ones, in a graph's memory, where the drafter then leaves NaN."""
+    stand_in, pool = MagicMock(num_spec_tokens=3, use_async_scheduling=False), torch.ones(4, 8)
+    state = ExecuteModelState._make(MagicMock(max_seq_len=4) for _ in ExecuteModelState._fields)
+    stand_in.execute_model_state = state._replace(hidden_states=pool)
+    stand_in.effective_drafter_max_model_len = 100
+    stand_in.speculative_config.disable_padded_drafter_batch = False
+    stand_in.drafter = MagicMock(spec=EagleProposer)
+    stand_in.propose_draft_token_ids = lambda *_: pool.fill_(torch.nan)
+
+    def score(step, sampled, logits, hidden, *_):
+        raise Scored(hidden)
+
+    stand_in._bookkeeping_sync = score
+    with pytest.raises(Scored) as scored:
+        sample(stand_in, None)
+    return scored.value.args[0]
+
+
+def test_the_drafter_still_runs_before_a_prompt_is_scored():
+    stock = inspect.unwrap(GPUModelRunner.sample_tokens)
+    assert scored_after_drafts(stock).isnan().all()
+    assert scored_after_drafts(runner.keep_prompts_from_the_drafter.replace(stock)).eq(1).all()
 
 
 def test_the_graph_estimate_is_still_unused_and_still_takes_a_page_a_token(tmp_path):

@@ -15,7 +15,17 @@ from tests.audit.verdict import triton_faults
 from tests.support.block_drafter import block_drafts
 from tests.support.checkpoints import Checkpoint
 from tests.support.models import ECHO
-from tests.support.serving import ROOT, TOLERANCE, complete, distance, metric, post, prompt, serve
+from tests.support.serving import (
+    ROOT,
+    TOLERANCE,
+    assert_prompt_logprobs,
+    complete,
+    distance,
+    metric,
+    post,
+    prompt,
+    serve,
+)
 from vllm_sm70.cli.server import ServerError
 from vllm_sm70.models.draft_schedule import speculative_config
 
@@ -77,6 +87,7 @@ def test_the_hybrid_with_drafts_prefix_caching_and_images(tmp_path):
             # Three streams get no drafts, and the drafter rests.
             answer = complete(server, [prompt(length) for length in (3, 4, 5)], 4)
             assert distance(checkpoint, prompt(3), answer) < TOLERANCE
+            assert_prompt_logprobs(server, checkpoint, (2, 5))
         (drafted,) = metric(server, "spec_decode_num_draft_tokens_total")
         assert 0 < sum(metric(server, "spec_decode_num_accepted_tokens_total")) < drafted
         exercise(server, [(64, 96), (128, 128)], tokens=2, longest=20)

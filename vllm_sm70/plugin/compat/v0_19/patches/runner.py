@@ -1,4 +1,4 @@
-"""Two places where the model runner takes more memory than a V100 has."""
+"""Where the model runner takes more memory than a V100 has, or reads what it has overwritten."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from vllm.v1.worker.gpu_model_runner import GPUModelRunner
 
     PromptLogprobs = Callable[[GPUModelRunner, torch.Tensor, dict[str, int]], dict[str, object]]
+    Sample = Callable[[GPUModelRunner, object], object]
 
 _RUNNER = "vllm.v1.worker.gpu_model_runner:GPUModelRunner"
 
@@ -45,6 +46,24 @@ def prompt_logprobs_in_pieces(at_once: PromptLogprobs) -> PromptLogprobs:
 
 
 @patch(
+    f"{_RUNNER}.sample_tokens",
+    "d529e65008d8",
+    Stage.GPU_WORKER,
+    reason="A drafter's CUDA graphs share their memory with the model's, and run before a prompt's "
+    "logprobs are computed from the model's output. Those are then wrong, or NaN.",
+    until="vLLM computes them before it drafts",
+)
+def keep_prompts_from_the_drafter(sample: Sample) -> Sample:
+    def sample_with_a_copy(runner: GPUModelRunner, grammar_output: object) -> object:
+        state = runner.execute_model_state
+        if state is not None and runner.speculative_config and runner.num_prompt_logprobs:
+            runner.execute_model_state = state._replace(hidden_states=state.hidden_states.clone())
+        return sample(runner, grammar_output)
+
+    return sample_with_a_copy
+
+
+@patch(
     f"{_RUNNER}.profile_cudagraph_memory",
     "71ff5d8bd613",
     Stage.GPU_WORKER,
@@ -60,4 +79,4 @@ def skip_unused_graph_estimate(
     return estimate if envs.VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS else lambda runner: 0
 
 
-PATCHES = (prompt_logprobs_in_pieces, skip_unused_graph_estimate)
+PATCHES = (prompt_logprobs_in_pieces, keep_prompts_from_the_drafter, skip_unused_graph_estimate)
