@@ -1,14 +1,15 @@
-"""YaRN, as a model card's override asks for it, against transformers."""
+"""Rotary tables: YaRN as a model card asks for it, against transformers, and their cache."""
 
 import pytest
 import torch
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 from vllm.config import set_current_vllm_config
-from vllm.model_executor.layers.rotary_embedding import MRotaryEmbedding
+from vllm.model_executor.layers.rotary_embedding import MRotaryEmbedding, get_rope
 
 from random_models.configs import MROPE, model_config
 from tests.plugin.ranks import configure, load
 from tests.support.checkpoints import Checkpoint
+from vllm_sm70.plugin.compat.api import as_rank
 
 pytestmark = pytest.mark.per_release
 
@@ -50,3 +51,11 @@ def test_stock_vllm_still_hands_yarn_another_length(tmp_path):
     with set_current_vllm_config(configure(Checkpoint(tmp_path, "hybrid").folder)):
         layer = Stock(256, 64, 4096, 1e7, True, torch.float32, scaling_factor=4.0)
     assert distance(layer, "hybrid", MROPE | YARN) > 0.1
+
+
+def test_a_dry_run_on_the_meta_device_leaves_no_table_for_the_next_model(tmp_path, monkeypatch):
+    monkeypatch.setattr("vllm.model_executor.layers.rotary_embedding._ROPE_DICT", {})
+    config = configure(Checkpoint(tmp_path, "qwen3").folder)
+    for device in ("meta", "cpu"):
+        with as_rank(config, 0), torch.device(device):
+            assert get_rope(64, max_position=32).cos_sin_cache.device.type == device

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 from vllm.config import VllmConfig, set_current_vllm_config
 from vllm.distributed import parallel_state
+from vllm.model_executor.layers import rotary_embedding
 from vllm.platforms import current_platform
 
 
@@ -59,6 +60,8 @@ def as_rank(config: VllmConfig, rank: int, stage: int = 0) -> Iterator[None]:
             parallel_state, _TP=tensor, _EP=tensor, _PP=pipeline, _DP=alone, _PCP=alone, _DCP=alone
         ),
         _replaced(current_platform, current_device=lambda: device),
+        # vLLM keeps rotary tables for the next model, though these may be on the meta device.
+        _replaced(rotary_embedding, _ROPE_DICT={}),
         set_current_vllm_config(config),
     ):
         try:
