@@ -1,18 +1,15 @@
 """Each kind of attention reaches our op, from vLLM's own layer and metadata."""
 
-from dataclasses import fields
-
 import pytest
 import torch
 from vllm.config import set_current_vllm_config
 from vllm.model_executor.layers.attention import Attention, EncoderOnlyAttention
-from vllm.v1.attention.backends.triton_attn import TritonAttentionMetadata
 
 from tests.plugin.ranks import configure
+from tests.plugin.steps import in_the_releases_layout, metadata_of
 from tests.support.attention import expected, paged_problem
 from tests.support.checkpoints import Checkpoint
 from tests.support.weights import relative_error
-from vllm_sm70.ops.requests import BatchMix
 
 pytestmark = [pytest.mark.per_release, pytest.mark.usefixtures("in_this_process")]
 
@@ -24,25 +21,6 @@ KINDS = {
     "an encoder": {"causal": False, "head": 32},
     "an encoder with a window": {"causal": False, "window": 9},
 }
-
-
-def metadata_of(call):
-    names = [field.name for field in fields(TritonAttentionMetadata)]
-    metadata = TritonAttentionMetadata(**dict.fromkeys(names))
-    metadata.query_start_loc, metadata.seq_lens = call.starts, call.lengths
-    metadata.block_table, metadata.causal = call.pages, call.causal
-    metadata.mix = BatchMix.of(call.starts.diff().tolist())
-    if "mm_prefix_range_tensor" in names:
-        metadata.mm_prefix_range_tensor = call.images
-    elif call.images is not None:
-        metadata.mm_prefix_range = dict(enumerate(call.images.tolist()))
-    return metadata
-
-
-def in_the_releases_layout(cache):
-    if "mm_prefix_range_tensor" in TritonAttentionMetadata.__dataclass_fields__:
-        return cache.permute(0, 3, 2, 1, 4).flatten(3)
-    return cache
 
 
 def test_no_kind_falls_back_to_triton(tmp_path, logged):

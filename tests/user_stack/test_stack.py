@@ -45,8 +45,8 @@ def test_the_headline_command_builds_both_ranks_on_our_kernels(stub_machine, tmp
             **{"gate_up_proj": 64, "down_proj": 64, "in_proj_qkvz": 48, "out_proj": 48},
             **{"qkv_proj": 16, "o_proj": 16},
         }
-        attention = "SM70AttentionImpl" if installed() == "0.19.1" else "SM70GatedAttentionImpl"
-        assert rank["classes"][attention] == 16 and rank["classes"]["SM70GatedDeltaNet"] == 48
+        assert rank["classes"]["SM70GatedAttentionImpl"] == 16
+        assert rank["classes"]["SM70GatedDeltaNet"] == 48
         assert "SiluAndMul" not in rank["classes"] and rank["head"] == "SM70Fp16Head"
         assert 9 < rank["gib"] < 10
 

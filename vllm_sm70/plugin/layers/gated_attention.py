@@ -9,7 +9,12 @@ import torch
 from vllm_sm70.ops.attention.calls import RotatedWrite
 from vllm_sm70.ops.attention.op import write_rotated
 from vllm_sm70.ops.attention.tiles import ROTARY_SIZES, ROTATED_HEADS
-from vllm_sm70.plugin.compat.api import gated_attention_layers, get_forward_context, run_attention
+from vllm_sm70.plugin.compat.api import (
+    GatedAttentionBase,
+    gated_attention_layers,
+    get_forward_context,
+    run_attention,
+)
 from vllm_sm70.plugin.layers.attention import SM70AttentionImpl
 
 
@@ -59,7 +64,7 @@ class SM70GatedAttentionImpl(SM70AttentionImpl):
         return output
 
 
-class SM70GatedAttention(torch.nn.Module):
+class SM70GatedAttention(GatedAttentionBase):
     """It takes over the stock layer's modules, under the same names."""
 
     qkv_proj: Any
@@ -72,7 +77,7 @@ class SM70GatedAttention(torch.nn.Module):
             self.add_module(name, module)
         self.attn.impl = SM70GatedAttentionImpl(stock)
 
-    def forward(self, positions: torch.Tensor, hidden_states: torch.Tensor) -> torch.Tensor:
+    def attend(self, positions: torch.Tensor, hidden_states: torch.Tensor) -> torch.Tensor:
         projected = self.qkv_proj(hidden_states)[0]
         out = projected.new_empty(projected.shape[0], self.attn.num_heads, self.attn.head_size)
         run_attention(self.attn, projected, positions, positions, out)

@@ -59,6 +59,7 @@ SHARED = {
     f"{_COMMON}.dry_run": ("as_rank", "as_card_of"),
     f"{_COMMON}.experts": ("ExpertsMethodBase", "PlainExpertsMethodBase"),
     f"{_COMMON}.false_alarms": ("drop_false_alarms",),
+    f"{_COMMON}.gated_attention": ("gated_attention_layers",),
     f"{_COMMON}.loader": ("is_mismatch",),
     f"{_COMMON}.lora": ("take_adapters",),
     f"{_COMMON}.lora_names": (
@@ -72,7 +73,7 @@ SHARED = {
 }
 
 ADAPTERS = {
-    "attention": ("AttentionImplBase", "gated_attention_layers", "paged_cache", "run_attention"),
+    "attention": ("AttentionImplBase", "GatedAttentionBase", "paged_cache", "run_attention"),
     "context": ("context_for_cache_bytes", "longest_context"),
     "cpu_platform": ("CpuPlatformBase",),
     "cpu_worker": ("CpuWorkerBase",),

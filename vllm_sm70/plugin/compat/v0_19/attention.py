@@ -19,9 +19,11 @@ def paged_cache(kv_cache: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return kv_cache.view(dtype)
 
 
-def gated_attention_layers(model: torch.nn.Module) -> list[tuple[str, Any]]:
-    """None, since this release leaves their norms, rotary embedding and gate to torch.compile."""
-    return []
+class GatedAttentionBase(torch.nn.Module):
+    def forward(
+        self: Any, positions: torch.Tensor, output: torch.Tensor, hidden_states: torch.Tensor
+    ) -> None:
+        output.copy_(self.attend(positions, hidden_states))
 
 
 def run_attention(layer: Any, *tensors: torch.Tensor) -> None:

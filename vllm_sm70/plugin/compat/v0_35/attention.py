@@ -10,9 +10,6 @@ from vllm.config import VllmConfig
 from vllm.utils.torch_utils import _encode_layer_name
 from vllm.v1.attention.backends.triton_attn import TritonAttentionImpl
 
-_GATED_ATTENTION = "vllm.model_executor.models.qwen3_next.Qwen3NextAttention"
-_TABLE_ROTARIES = ("RotaryEmbedding", "YaRNScalingRotaryEmbedding", "SM70MRotaryEmbedding")
-
 
 class AttentionImplBase(TritonAttentionImpl):
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -36,15 +33,9 @@ def paged_cache(kv_cache: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return torch.unflatten(kv_cache.view(dtype), 3, (2, -1)).permute(0, 3, 2, 1, 4)
 
 
-def gated_attention_layers(model: torch.nn.Module) -> list[tuple[str, Any]]:
-    """Those whose `forward` is that of Qwen3-Next, with a rotary embedding that only reads its
-    table."""
-    return [
-        (name, layer)
-        for name, layer in model.named_modules()
-        if f"{type(layer).__module__}.{type(layer).__name__}" == _GATED_ATTENTION
-        and type(layer.rotary_emb).__name__ in _TABLE_ROTARIES
-    ]
+class GatedAttentionBase(torch.nn.Module):
+    def forward(self: Any, positions: torch.Tensor, hidden_states: torch.Tensor) -> Any:
+        return self.attend(positions, hidden_states)
 
 
 def run_attention(layer: Any, *tensors: torch.Tensor) -> None:
