@@ -261,15 +261,17 @@ def test_a_seed_repeats_over_chunks_and_beside_requests_with_none(server):
 
 
 def test_each_choice_of_a_stream_echoes_the_prompts_logprobs(ask):
-    for _ in range(5):
-        text = ask(stream=True, echo=True, logprobs=1, n=4, max_tokens=3, ignore_eos=True).text
-        logprobs = {}
-        for event in re.findall("^data: ({.*)$", text, re.MULTILINE):
-            (choice,) = json.loads(event)["choices"]
-            logprobs.setdefault(choice["index"], []).extend(choice["logprobs"]["token_logprobs"])
-        assert [len(each) for each in logprobs.values()] == [len("Hello") + 3] * 4
-        for each in logprobs.values():
-            assert each[1:5] == pytest.approx(logprobs[0][1:5], abs=0.01)
+    # No step holds two such prompts, so one choice's prompt ends in a step where another decodes.
+    tokens = prompt(CHUNK - 8)
+    options = {"stream": True, "echo": True, "logprobs": 1, "ignore_eos": True}
+    text = ask(prompt=tokens, n=4, max_tokens=8, **options).text
+    logprobs = {}
+    for event in re.findall("^data: ({.*)$", text, re.MULTILINE):
+        (choice,) = json.loads(event)["choices"]
+        logprobs.setdefault(choice["index"], []).extend(choice["logprobs"]["token_logprobs"])
+    assert [len(each) for each in logprobs.values()] == [len(tokens) + 8] * 4
+    for each in logprobs.values():
+        assert each[1 : len(tokens)] == pytest.approx(logprobs[0][1 : len(tokens)], abs=0.01)
 
 
 def test_generated_requests(server, count):
