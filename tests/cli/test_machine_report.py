@@ -40,6 +40,10 @@ def test_it_goes_on_past_a_crash_and_a_hang_and_keeps_their_rows(run, tmp_path, 
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(left, 3)[1])
 
 
+def test_the_log_of_a_failed_part_starts_with_its_own_error():
+    assert runner.run_part("no such part", 120).log.startswith("Traceback")
+
+
 def test_a_folder_that_cannot_be_written_is_found_first(run, tmp_path):
     (tmp_path / "file").touch()
     result = run("report", "--output", tmp_path / "file")

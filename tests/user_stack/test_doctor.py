@@ -42,6 +42,14 @@ def test_a_broken_torch_and_a_bad_setting_still_give_json(stub_machine, tmp_path
     assert not report["ok"] and not report["model"]["loads"]
 
 
+@pytest.mark.parametrize(("setting", "advised"), [("", True), ("ptx", True), ("cpu", False)])
+def test_the_switch_is_advised_only_if_it_would_change(setting, advised, stub_machine, tmp_path):
+    (tmp_path / "torch.py").write_text("raise ImportError('not needed here')")
+    settings = {"PYTHONPATH": str(tmp_path), "VLLM_SM70_DEVICE": setting}
+    report = json.loads(stub_machine(*DOCTOR, "--json", cards="", fails=True, **settings))
+    assert ("export VLLM_SM70_DEVICE=cpu" in fixes(report)["cards"]) == advised
+
+
 def test_a_cuda_that_does_not_start_is_named_once_with_what_helps(stub_machine, tmp_path):
     (tmp_path / "torch.py").write_text("raise ImportError('not needed here')")
     faults = {"CUDA_VISIBLE_DEVICES": "0,1", "STUB_INIT_STATUS": "999", "PYTHONPATH": str(tmp_path)}

@@ -68,7 +68,10 @@ def _cards(ranks: int) -> Iterator[Finding]:
     elif count:
         yield Finding("cards", f"V100s for {count} of {ranks}", f"--tensor-parallel-size {count}")
     else:
-        fix = f"To try vllm-sm70 without one: export {SWITCH}={'ptx' if used else 'cpu'}"
+        mode = "ptx" if used else "cpu"
+        fix = f"To try vllm-sm70 without one: export {SWITCH}={mode}"
+        if os.environ.get(SWITCH) in (mode, "cpu"):
+            fix = f"With your {SWITCH} it runs without one, but only for trying it out."
         yield Finding("cards", f"{found}, so no V100", fix)
 
 

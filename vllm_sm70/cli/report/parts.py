@@ -1,5 +1,5 @@
-"""The parts of a report. `python -m ... PART FILE [FOLDER]` runs one, and adds each row to FILE as
-it comes, so that a crash or a hang loses only the rest of that part."""
+"""The parts of a report. `main` runs one, and adds each row to a file as it comes, so that a
+crash or a hang loses only the rest of that part."""
 
 from __future__ import annotations
 
@@ -104,7 +104,3 @@ def main(part: str, file: str, *arguments: str) -> None:
                 rows.write(json.dumps(row) + "\n")
         except (Refusal, ServerError) as error:
             sys.exit(str(error))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

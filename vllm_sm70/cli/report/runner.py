@@ -15,7 +15,9 @@ import psutil
 
 from vllm_sm70.cli.report.parts import Row
 
-COMMAND = [sys.executable, "-m", f"{__package__}.parts"]
+# Not with -m, which warns that the package has imported the module already.
+_START = f"import sys; from {__package__}.parts import main; main(*sys.argv[1:])"
+COMMAND = [sys.executable, "-c", _START]
 _GRACE_SECONDS = 5
 
 
