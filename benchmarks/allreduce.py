@@ -19,8 +19,6 @@ from vllm_sm70.ranks.probe import CHANNELS, TOKENS, choose
 
 DEVICE = torch.device("cuda:0")
 SUMS, HEAD_START_CLOCKS = 256, 4_000_000
-TARGETS = {(2, 1): 3.0, (4, 8): 5.0}
-"""In microseconds, by ranks and tokens."""
 
 Step = Callable[[int, Exchange], torch.Tensor]
 
@@ -56,7 +54,7 @@ def _without_a_link(ranks: int, tokens: int) -> Row:
         "norm alone": (lambda *_: normalise_on_card(Norm(parts[0], *norm))[1], residual + parts[0]),
     }
     times = {name: _microseconds(ranks, *step) for name, step in steps.items()}
-    return {"ranks": ranks, "tokens": tokens, **times, "target": TARGETS.get((ranks, tokens))}
+    return {"ranks": ranks, "tokens": tokens, **times}
 
 
 def _over_links(ranks: int) -> Iterator[Row]:

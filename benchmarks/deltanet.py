@@ -77,6 +77,8 @@ def time_fla_prefill(call: DeltaNet) -> float:
 
 def time_fla_decode(calls: list[DeltaNet]) -> float:
     first = calls[0]
+    # vLLM 0.35's kernel skips a request whose page is 0.
+    states = [torch.cat([call.matrices[:1], call.matrices]) for call in calls]
     run = partial(
         import_module(FLA[installed()]).fused_recurrent_gated_delta_rule_packed_decode,
         mixed_qkv=random(len(first.out), len(first.taps)),
@@ -86,10 +88,10 @@ def time_fla_decode(calls: list[DeltaNet]) -> float:
         dt_bias=first.dt_bias,
         scale=HEAD**-0.5,
         out=first.out.view(len(first.out), 1, -1, HEAD),
-        ssm_state_indices=first.pages[:, 0],
+        ssm_state_indices=first.pages[:, 0] + 1,
         use_qk_l2norm_in_kernel=True,
     )
-    return microseconds(lambda call: run(initial_state=call.matrices), calls)
+    return microseconds(lambda state: run(initial_state=state), states)
 
 
 def prefill() -> Iterator[Row]:

@@ -6,6 +6,7 @@ the eight clocks that it takes on Volta, and give a wrong result.
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from cuda.bindings import driver
 
 from build_support.extra import ExtraCard
 from build_support.sass import resident_blocks
+from vllm_sm70.machine.mode import SWITCH
 from vllm_sm70.runtime.arguments import Fields
 from vllm_sm70.runtime.card import Function, Launch
 from vllm_sm70.runtime.cuda import call, cards
@@ -99,6 +101,8 @@ def use_timing_card() -> str:
     """
     torch.zeros(1, device=DEVICE)
     card = TimingCard(0)
+    # On another card, vLLM 0.35 and its Triton kernels import only with the plugin turned on.
+    os.environ.setdefault(SWITCH, "" if card.is_volta else "ptx")
     cards[DEVICE] = card if card.is_volta else TwinCard(0)
     what = "the sm_70 cubin" if card.is_volta else "the timing twin"
     return f"{what} on one {torch.cuda.get_device_name(DEVICE)}"
