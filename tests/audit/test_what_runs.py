@@ -58,7 +58,8 @@ def test_nothing_runs_that_a_v100_cannot(family, gpu, tmp_path):
     assert not found, "\n".join(found)
     # vLLM 0.35 runs Qwen3.5 without torch.compile.
     if installed() == "0.19.1" or "hybrid" not in family:
-        assert ops["sm70.linear"] and (ops["vllm.all_reduce"] > 0) == (tp > 1)
+        assert ops["sm70.linear"] and (ops["sm70.reduce_and_normalise"] > 0) == (tp > 1)
+        assert not ops["vllm.all_reduce"], "each belongs in the norm that follows it"
     else:
         assert not graphs
     assert len(records) == tp
