@@ -21,10 +21,13 @@ LONG_PROMPT = {16: 32 << 10, 32: 64 << 10}
 
 def at_the_start(engine: Engine) -> Row:
     worker = engine.worker
+    # vLLM 0.35 reserves addresses for a first guess, and maps the memory once it has warmed up.
+    mapped = getattr(worker.model_runner, "extensible_kv_cache", None)
+    cache = worker.available_kv_cache_memory_bytes if mapped is None else mapped.physical_bytes
     return {
         "weights": worker.model_runner.model_memory_usage / GIB,
         "activations": worker.peak_activation_memory / GIB,
-        "cache": worker.available_kv_cache_memory_bytes / GIB,
+        "cache": cache / GIB,
         "free": torch.cuda.mem_get_info()[0] / GIB,
         "longest context": engine.llm.model_config.max_model_len,
     }

@@ -109,7 +109,7 @@ def test_a_model_that_needs_triton_gets_the_verdict_for_a_v100(tmp_path):
 
 
 MTP = {"method": "mtp", "num_speculative_tokens": 3}
-TIGHT_GIB = 2
+TIGHT_GIB = 2.55
 
 
 def run_doctor(*words):

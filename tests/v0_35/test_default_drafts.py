@@ -77,6 +77,13 @@ def test_elsewhere_the_log_has_the_flag_and_its_cost(gib, ranks, flags, reason, 
     assert reason in logged.messages[-1] and "on: --speculative-config '{" in logged.messages[-1]
 
 
+def test_they_stay_off_where_a_real_start_finds_no_room(choose):
+    """With these weights on a rank, `make bench-memory` fits 39,936 tokens beside drafts."""
+    sizes = SIZES | {"model.weights": int(2 * 10.25 * 2**30)}
+    assert choose(16, 2, sizes, max_model_len=39_936 + 1, max_num_seqs=1) is None
+    assert choose(16, 2, sizes, max_model_len=32_768, max_num_seqs=1)
+
+
 def test_files_without_a_head_and_a_users_own_choice_are_left_alone(choose):
     own = {"method": "ngram", "num_speculative_tokens": 2}
     assert choose(32, 2, sizes={"model.weights": 1}) is None

@@ -19,6 +19,7 @@ import torch
 from vllm_sm70.checkpoints.files import Contents
 from vllm_sm70.checkpoints.hub import survey_hub
 from vllm_sm70.errors import Refusal, refusal_in
+from vllm_sm70.machine.budget import GIB, USABLE, WORKING_BYTES
 from vllm_sm70.models.draft_cost import DraftCost
 from vllm_sm70.models.plan import Plan
 from vllm_sm70.plugin.compat.api import (
@@ -29,7 +30,6 @@ from vllm_sm70.plugin.compat.api import (
     as_rank,
     context_for_cache_bytes,
 )
-from vllm_sm70.plugin.engine.budget import GIB, USABLE, WORKING_BYTES
 from vllm_sm70.plugin.engine.startup import fallbacks
 from vllm_sm70.plugin.layers.linear import only_part
 from vllm_sm70.plugin.layers.registry import register_layers

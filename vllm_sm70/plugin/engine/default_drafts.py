@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import shlex
 
+from vllm_sm70.machine.budget import USABLE, WORKING_BYTES
 from vllm_sm70.models.draft_cost import DraftCost
 from vllm_sm70.models.draft_schedule import speculative_config
 from vllm_sm70.models.family import ModelFamily
 from vllm_sm70.plugin.compat.api import EngineArgs, ModelConfig, against_drafts, current_platform
 from vllm_sm70.plugin.compat.log import logger
-from vllm_sm70.plugin.engine.budget import USABLE, WORKING_BYTES
 from vllm_sm70.plugin.loading.loaders import LOADERS, SM70ModelLoader
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 
+from vllm_sm70.machine.budget import SMALL_CARD_BYTES
 from vllm_sm70.models.family import ModelFamily
 from vllm_sm70.plugin.compat.api import EngineArgs, ModelConfig, current_platform
 from vllm_sm70.plugin.compat.log import logger
 
 _FITTED = -1
-_SMALL_CARD_BYTES = 20 << 30
 
 
 def _choose(
@@ -26,7 +26,7 @@ def for_model(arguments: EngineArgs, model: ModelConfig, family: ModelFamily) ->
         # Not as the flag, which vLLM takes for the length of a model whose config names none.
         model.original_max_model_len = _FITTED
         logger.info("Chose --max-model-len %d: the longest context that fits.", _FITTED)
-    small = current_platform.get_device_total_memory() < _SMALL_CARD_BYTES
+    small = current_platform.get_device_total_memory() < SMALL_CARD_BYTES
     _choose(arguments, "max_num_seqs", 16 if small else 64, "every decode batch gets a CUDA graph")
     in_chunks = model.is_chunked_prefill_supported and arguments.enable_chunked_prefill is not False
     if family.has_deltanet:

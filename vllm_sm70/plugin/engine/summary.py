@@ -7,11 +7,11 @@ from collections import Counter
 import torch
 from prometheus_client import Gauge
 
+from vllm_sm70.machine.budget import GIB
 from vllm_sm70.machine.mode import Mode, current_mode
 from vllm_sm70.plugin.compat.api import VllmConfig
 from vllm_sm70.plugin.compat.log import logger
 from vllm_sm70.plugin.engine.all_reduce import describe_all_reduce
-from vllm_sm70.plugin.engine.budget import GIB
 from vllm_sm70.plugin.engine.startup import declared_checks, fallbacks
 from vllm_sm70.plugin.engine.summary_fields import FIELDS, METRIC
 from vllm_sm70.plugin.layers.shards import WeightModule

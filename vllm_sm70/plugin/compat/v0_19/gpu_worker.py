@@ -8,13 +8,11 @@ import torch
 from vllm.config import CacheConfig
 from vllm.v1.worker.gpu_worker import Worker
 
+from vllm_sm70.machine.budget import HEADROOM_BYTES
 from vllm_sm70.ops.checks import Check
 from vllm_sm70.ops.sampler.check import sampler_check
 from vllm_sm70.plugin.compat.log import logger
 from vllm_sm70.plugin.compat.v0_19.sampling_kernels import compile_sampling_kernels
-
-HEADROOM_BYTES = 768 << 20
-"""For CUDA graphs, kernels that are loaded late, and the gaps in torch's allocator."""
 
 
 class GpuWorkerBase(Worker):

@@ -9,6 +9,7 @@ from vllm_sm70.plugin.compat.v0_35.patches import (
     graphs,
     hooks,
     lora,
+    memory,
     requests,
     rounds,
     runner,
@@ -17,5 +18,5 @@ from vllm_sm70.plugin.compat.v0_35.patches import (
     triton,
 )
 
-_MODULES = (hooks, requests, runner, rounds, graphs, sampler, states, triton, lora, cpu)
+_MODULES = (hooks, requests, runner, rounds, graphs, sampler, states, triton, lora, memory, cpu)
 PATCHES: tuple[Patch, ...] = tuple(patch for module in _MODULES for patch in module.PATCHES)
