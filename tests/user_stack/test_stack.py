@@ -36,7 +36,7 @@ def test_the_headline_command_builds_both_ranks_on_our_kernels(stub_machine, tmp
     assert report["dtype"] == "torch.float16" and report["page"] == page
     assert not report["cuda_started"] and not report["custom_all_reduce"]
     assert report["fits_context"] and report["prefix_caching"]
-    assert max(report["graphs"]) >= report["requests"]
+    assert max(report["graphs"]) >= max(report["requests"], 256)
     assert report["drafts"] == (0 if installed() == "0.19.1" else 3)
     assert report["imported"] == imported
     assert len(report["ranks"]) == 2

@@ -6,6 +6,9 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from random_models.configs import qwen_27b_config
+from random_models.shards import write_config
+
 
 @pytest.mark.parametrize("package", ["nvidia-cutlass-dsl", "quack-kernels", "xgrammar", "fastapi"])
 def test_a_fresh_install_gets_no_later_series_than_the_tested_one(package):
@@ -54,3 +57,27 @@ print(json.dumps([*modules, ours]))
         "vllm.engine.arg_utils",
         ours,
     ]
+
+
+def test_short_prompts_get_graphs_unless_the_user_chose_the_sizes(stub_machine, tmp_path):
+    write_config(tmp_path, qwen_27b_config())
+    script = """
+import json, sys
+from vllm.engine.arg_utils import EngineArgs
+from vllm.platforms import cuda
+from vllm.utils import torch_utils
+torch_utils._cuda_device_count_stateless = cuda._cuda_device_count_stateless = lambda _: 2
+
+def sizes(**flags):
+    arguments = EngineArgs(sys.argv[1], skip_tokenizer_init=True, **{"max_num_seqs": 16, **flags})
+    return arguments.create_engine_config().compilation_config.cudagraph_capture_sizes
+
+print(json.dumps([
+    sizes(), sizes(max_num_seqs=48), sizes(max_num_seqs=256), sizes(max_num_batched_tokens=100),
+    sizes(max_cudagraph_capture_size=16), sizes(enforce_eager=True),
+]))
+"""
+    usual, many, most, small_chunks, own, eager = stub_machine("-c", script, tmp_path)
+    assert usual == [1, 2, 4, *range(8, 64, 8), *range(64, 257, 16)]
+    assert many == [1, 2, 4, *range(8, 96, 8), *range(96, 257, 16)]
+    assert (most[-1], small_chunks[-1], own, eager) == (512, 100, [1, 2, 4, 8, 16], [])

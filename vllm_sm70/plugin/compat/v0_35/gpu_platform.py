@@ -9,13 +9,8 @@ from vllm.platforms.cuda import NvmlCudaPlatform
 from vllm.platforms.interface import get_assigned_physical_gpu_ids
 
 from vllm_sm70.machine.cards import visible_gpus
-from vllm_sm70.plugin.compat.v0_35.graphs import (
-    LONGEST_PIECEWISE,
-    LONGEST_PROMPT,
-    batch_sizes,
-    has_whole_graphs,
-    prompt_sizes,
-)
+from vllm_sm70.plugin.compat.common.graphs import LONGEST_PIECEWISE, prompt_sizes
+from vllm_sm70.plugin.compat.v0_35.graphs import LONGEST_PROMPT, batch_sizes, has_whole_graphs
 from vllm_sm70.plugin.compat.v0_35.state_pages import RoomForDrafts
 
 if TYPE_CHECKING:
@@ -61,7 +56,6 @@ class GpuPlatformBase(RoomForDrafts, NvmlCudaPlatform):
     def get_cudagraph_capture_defaults(self, vllm_config: VllmConfig) -> CUDAGraphCaptureDefaults:
         from vllm.config.compilation import CUDAGraphCaptureDefaults
 
-        # Piecewise graphs take far more memory than whole ones.
         longest = LONGEST_PROMPT if has_whole_graphs(vllm_config) else LONGEST_PIECEWISE
         requests = vllm_config.scheduler_config.max_num_seqs
         return CUDAGraphCaptureDefaults(max_prefill_tokens=longest, max_decode_requests=requests)

@@ -5,21 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from vllm_sm70.models.families import family_of
+from vllm_sm70.plugin.compat.common.graphs import prompt_sizes
 
 if TYPE_CHECKING:
     from vllm.config import VllmConfig
 
 LONGEST_PROMPT = 1024
 """Beyond it the card takes longer than Python does to launch a step."""
-LONGEST_PIECEWISE = 256
-
-
-def prompt_sizes(most: int) -> list[int]:
-    """Multiples of 8, and from 128 on eight sizes for each doubling, to keep padding small."""
-    sizes = [8]
-    while sizes[-1] < most:
-        sizes.append(sizes[-1] + max(16 if sizes[-1] >= 64 else 8, 1 << sizes[-1].bit_length() - 4))
-    return [*sizes[:-1], most]
 
 
 def batch_sizes(most: int) -> list[int]:
