@@ -48,3 +48,12 @@ def test_a_seed_repeats_in_any_row_and_moves_on(sample, device):
 def test_processed_logprobs_stay_vllms(sample):
     _, logprobs = sample(1, k=2, mode="processed_logprobs")
     torch.testing.assert_close(logprobs[0].exp().cpu(), torch.tensor([0, 4, 0, 3, 0]) / 7)
+
+
+def test_each_row_of_drafts_has_its_requests_settings_and_its_own_noise(device, monkeypatch):
+    monkeypatch.setattr(draw, "pick", pick_on_card)
+    ends, top_k = torch.tensor([[30, 30, 60, 90], [2, 5, 5, 5]], dtype=torch.int32, device=device)
+    temperature = torch.tensor([1, 1, 0, 9.0], device=device)
+    logits = ODDS.log().repeat(90, 1).to(device)
+    tokens = draw.draw_by_request(logits, ends, temperature, {}, top_k, None)
+    assert [set(own.tolist()) for own in tokens.split(30)] == [{1, 3}, {1}, {0, 1, 2, 3, 4}]

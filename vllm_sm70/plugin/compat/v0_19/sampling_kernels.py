@@ -17,7 +17,7 @@ def compile_sampling_kernels(config: VllmConfig, device: torch.device) -> None:
     if config.model_config.runner_type != "generate":
         return
     vocabulary, step = config.model_config.get_vocab_size(), 1 + config.num_speculative_tokens
-    # For drafts and for processed logprobs, top-k and top-p go to Triton from eight rows on.
+    # For processed logprobs, top-k and top-p go to Triton from eight rows on.
     rows = min(8, config.scheduler_config.max_num_seqs * step)
     logits = torch.randn(rows, vocabulary, dtype=torch.float32, device=device)
     ones = torch.ones(rows * step, dtype=torch.int32, device=device)
