@@ -16,8 +16,10 @@ from tests.support.mixtures import mixed_checkpoint
 from vllm_sm70.cli.doctor import checks, tasks
 from vllm_sm70.cli.doctor.command import doctor
 from vllm_sm70.cli.doctor.model import model_findings
+from vllm_sm70.machine.budget import GIB, USABLE
 from vllm_sm70.models.families import QWEN3_5
 from vllm_sm70.models.plan import Plan
+from vllm_sm70.plugin.compat.api import WORKING_BYTES
 
 pytestmark = pytest.mark.per_release
 
@@ -109,7 +111,7 @@ def test_a_model_that_needs_triton_gets_the_verdict_for_a_v100(tmp_path):
 
 
 MTP = {"method": "mtp", "num_speculative_tokens": 3}
-TIGHT_GIB = 2.55
+TIGHT_GIB = (WORKING_BYTES / GIB + 0.3) / USABLE
 
 
 def run_doctor(*words):

@@ -78,8 +78,8 @@ def test_elsewhere_the_log_has_the_flag_and_its_cost(gib, ranks, flags, reason, 
 
 
 def test_they_stay_off_where_a_real_start_finds_no_room(choose):
-    """With these weights on a rank, `make bench-memory` fits 39,936 tokens beside drafts."""
-    sizes = SIZES | {"model.weights": int(2 * 10.25 * 2**30)}
+    """With half of these on a rank, `make bench-memory` fits 39,936 tokens beside drafts."""
+    sizes = {"model.weights": 20_070 << 20, "mtp.weights": 410 << 20}
     assert choose(16, 2, sizes, max_model_len=39_936 + 1, max_num_seqs=1) is None
     assert choose(16, 2, sizes, max_model_len=32_768, max_num_seqs=1)
 

@@ -8,7 +8,5 @@ HEADROOM_BYTES = 768 << 20
 in torch's allocator. On vLLM 0.19.1 the CUDA graphs go there too."""
 
 USABLE = 0.9
-"""The part of a card that an estimate counts on, before anything loads."""
-WORKING_BYTES = 2 * GIB
-"""What it takes off for activations, graphs and NCCL's buffers, so as to stay under what either
-release of vLLM finds."""
+"""The part of a card that an estimate counts on, before anything loads. Each release of vLLM has
+its `WORKING_BYTES` to take off that."""

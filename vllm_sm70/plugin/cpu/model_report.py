@@ -19,10 +19,11 @@ import torch
 from vllm_sm70.checkpoints.files import Contents
 from vllm_sm70.checkpoints.hub import survey_hub
 from vllm_sm70.errors import Refusal, refusal_in
-from vllm_sm70.machine.budget import GIB, USABLE, WORKING_BYTES
+from vllm_sm70.machine.budget import GIB, USABLE
 from vllm_sm70.models.draft_cost import DraftCost
 from vllm_sm70.models.plan import Plan
 from vllm_sm70.plugin.compat.api import (
+    WORKING_BYTES,
     EngineArgs,
     ModelConfig,
     VllmConfig,

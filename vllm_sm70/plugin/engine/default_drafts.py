@@ -5,13 +5,22 @@ from __future__ import annotations
 import json
 import shlex
 
-from vllm_sm70.machine.budget import USABLE, WORKING_BYTES
+from vllm_sm70.machine.budget import USABLE
 from vllm_sm70.models.draft_cost import DraftCost
 from vllm_sm70.models.draft_schedule import speculative_config
 from vllm_sm70.models.family import ModelFamily
-from vllm_sm70.plugin.compat.api import EngineArgs, ModelConfig, against_drafts, current_platform
+from vllm_sm70.plugin.compat.api import (
+    WORKING_BYTES,
+    EngineArgs,
+    ModelConfig,
+    against_drafts,
+    current_platform,
+)
 from vllm_sm70.plugin.compat.log import logger
 from vllm_sm70.plugin.loading.loaders import LOADERS, SM70ModelLoader
+
+_BUFFER_BYTES = 256 << 20
+"""What a loaded model holds beyond its files, such as the rotary embedding's table."""
 
 
 def _is_decided(arguments: EngineArgs) -> bool:
@@ -24,7 +33,7 @@ def _memory_cost(arguments: EngineArgs, model: ModelConfig, cost: DraftCost) -> 
     if (without := arguments.kv_cache_memory_bytes) is None:
         part = min(USABLE, arguments.gpu_memory_utilization or USABLE)
         budget = int(part * current_platform.get_device_total_memory())
-        without = budget - cost.model_bytes - WORKING_BYTES
+        without = budget - cost.model_bytes - _BUFFER_BYTES - WORKING_BYTES
         with_drafts = without - cost.drafter_bytes
     else:
         with_drafts = without

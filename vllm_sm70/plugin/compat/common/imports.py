@@ -74,7 +74,7 @@ SHARED = {
 
 ADAPTERS = {
     "attention": ("AttentionImplBase", "GatedAttentionBase", "paged_cache", "run_attention"),
-    "context": ("context_for_cache_bytes", "longest_context"),
+    "context": ("WORKING_BYTES", "context_for_cache_bytes", "longest_context"),
     "cpu_platform": ("CpuPlatformBase",),
     "cpu_worker": ("CpuWorkerBase",),
     "deltanet": ("DeltaNetBase",),

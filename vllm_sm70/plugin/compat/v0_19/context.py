@@ -6,8 +6,12 @@ from vllm.config import VllmConfig
 from vllm.v1.core.kv_cache_utils import get_kv_cache_config_from_groups, get_kv_cache_groups
 from vllm.v1.kv_cache_interface import KVCacheConfig
 
+from vllm_sm70.machine.budget import GIB
 from vllm_sm70.plugin.compat.common.context import longest_in
 from vllm_sm70.runtime.kernel import ceil_div
+
+WORKING_BYTES = int(1.5 * GIB)
+"""An estimate's room for activations, workspaces and NCCL's buffers."""
 
 
 def longest_context(config: VllmConfig, cache: KVCacheConfig) -> int:

@@ -10,7 +10,11 @@ from vllm.v1.core.kv_cache_planning import _pool_bytes_per_block, get_global_kv_
 from vllm.v1.kv_cache_interface import KVCacheConfig, KVCacheGroup
 from vllm.v1.worker.gpu.attn_utils import get_kv_cache_layer_configs
 
+from vllm_sm70.machine.budget import GIB
 from vllm_sm70.plugin.compat.common.context import longest_in
+
+WORKING_BYTES = int(2.4 * GIB)
+"""An estimate's room for activations, graphs, NCCL's buffers and vLLM's margin."""
 
 
 def _longest(config: VllmConfig, groups: list[KVCacheGroup], pages: int) -> int:
