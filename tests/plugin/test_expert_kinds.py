@@ -58,8 +58,15 @@ def test_gpt_oss_with_dummy_weights_takes_the_real_shapes(tmp_path):
     assert dummy == real
 
 
-def test_a_pipeline_stage_of_gpt_oss_takes_its_own_layer(tmp_path):
+def test_a_pipeline_stage_of_gpt_oss_takes_its_own_layer(tmp_path, monkeypatch):
     checkpoint = gpt_oss_checkpoint(tmp_path)
+
+    def reused_id(thing):
+        """As when the stage's model gets the address of an earlier one, which had all layers."""
+        return id(type(thing) if isinstance(thing, torch.nn.Module) else thing)
+
+    monkeypatch.setattr("vllm.model_executor.models.utils.id", reused_id, raising=False)
+    assert len(experts_of(load(checkpoint.folder))) == 2
     (layer,) = experts_of(load(checkpoint.folder, stage=1, pipeline_parallel_size=2))
     expected = checkpoint.reference.model.layers[1].mlp.experts.down_proj_bias
     assert torch.equal(layer.down_proj_bias, expected.half())

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from vllm.config import VllmConfig, set_current_vllm_config
 from vllm.distributed import parallel_state
 from vllm.model_executor.layers import rotary_embedding
+from vllm.model_executor.models import utils as model_utils
 from vllm.platforms import current_platform
 
 
@@ -62,6 +63,8 @@ def as_rank(config: VllmConfig, rank: int, stage: int = 0) -> Iterator[None]:
         _replaced(current_platform, current_device=lambda: device),
         # vLLM keeps rotary tables for the next model, though these may be on the meta device.
         _replaced(rotary_embedding, _ROPE_DICT={}),
+        # And each model's absent layers under its id, which a later model may get.
+        _replaced(model_utils, _model_to_pp_missing_layer_names={}),
         set_current_vllm_config(config),
     ):
         try:
