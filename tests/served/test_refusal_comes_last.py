@@ -1,5 +1,8 @@
 """Whichever process refuses, its one line ends what `vllm serve` prints."""
 
+import subprocess
+import sys
+
 import pytest
 
 from tests.support.checkpoints import Checkpoint
@@ -59,3 +62,19 @@ def test_a_model_that_needs_triton_on_the_cpu(tmp_path):
 @pytest.mark.gpu
 def test_from_a_spawned_engine_on_a_gpu(gpu, damaged):
     assert last_line(Server, damaged, VLLM_SM70_DEVICE="ptx") == MISSING
+
+
+def test_the_first_of_several_is_last_since_the_others_follow_from_it():
+    script = """
+import logging
+from vllm_sm70.errors import Refusal
+from vllm_sm70.plugin.engine.refusal_report import print_refusals_last, record_refusals
+print_refusals_last()
+record_refusals()
+for rank, what in ((1, "it is late"), (0, "it ended"), (1, "it is late")):
+    logging.error("", exc_info=Refusal(f"rank {rank}", what, "Look."))
+raise RuntimeError("The engine died.")
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.endswith("\n\nrank 0: it ended. Look.\nrank 1: it is late. Look.\n")

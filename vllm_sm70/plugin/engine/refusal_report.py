@@ -77,7 +77,9 @@ def print_refusals_last() -> None:
             _wait_for_children()
         sys.stdout.flush()
         sys.stderr.flush()
+        # The earliest comes last. Later ones may only follow from it, as when a rank has ended.
+        latest_first = reversed(dict.fromkeys(lines))
         # Past sys.stderr, where vLLM puts the process's name before each line.
-        os.write(2, "\n".join(("", *dict.fromkeys(lines), "")).encode())
+        os.write(2, "\n".join(("", *latest_first, "")).encode())
 
     sys.excepthook = on_uncaught
