@@ -1,6 +1,7 @@
 """Serves each family on a GPU, and holds all that it compiled and launched against a V100."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -19,6 +20,7 @@ CASES = {
     "qwen3": (1, [], {"attention_decode_fp16_128", "gemm_expand_int4"}),
     "hybrid_moe": (1, ["--language-model-only"], {"experts_dispatch", "deltanet_recur"}),
 }
+VLLMS_DRAWS = re.compile("_topk_topp_kernel|rejection_random_sample")
 SAMPLING = [
     {},
     {"temperature": 1},
@@ -63,4 +65,6 @@ def test_nothing_runs_that_a_v100_cannot(family, gpu, tmp_path):
     else:
         assert not graphs
     assert len(records) == tp
-    assert all(record["triton"] and ours <= set(record["launched"]) for record in records)
+    for record in records:
+        assert record["triton"] and ours | {"sampler_pick"} <= set(record["launched"])
+        assert not [name for name in record["launched"] if VLLMS_DRAWS.search(name)]

@@ -7,8 +7,10 @@ import openai
 import pytest
 
 from random_models.tokenizer import TOKEN
+from tests.support.bypasses import assert_no_bypass
 from tests.support.checkpoints import Checkpoint
 from tests.support.serving import (
+    CLIENT,
     TOLERANCE,
     assert_prompt_logprobs,
     complete,
@@ -25,6 +27,7 @@ pytestmark = [pytest.mark.xdist_group("features"), pytest.mark.per_release]
 FLAGS = [
     *("--reasoning-parser=qwen3", "--enable-auto-tool-choice", "--tool-call-parser=qwen3_coder"),
     *("--enable-prefix-caching", "--worker-extension-cls=tests.support.workers.Inspector"),
+    "--middleware=tests.support.bypasses.middleware",
 ]
 HELLO = [{"role": "user", "content": "Hello"}]
 
@@ -69,6 +72,11 @@ def test_prompt_logprobs_match_and_never_hold_a_whole_chunks_logits(server, chec
 def test_our_kernel_runs_the_head(server, switch):
     (ran,) = post(server, "/collective_rpc", method="what_runs_the_head")["results"]
     assert ran == ("sm70::linear" if switch == "cpu" else "gemm_decode_fp16_8x8x1")
+
+
+def test_nothing_took_a_target_before_its_patch_came(server):
+    assert_no_bypass(*post(server, "/collective_rpc", method="bypasses")["results"])
+    assert_no_bypass(CLIENT.get(f"{server.url}/bypasses").text)
 
 
 def test_streaming_and_stop_strings(client):

@@ -2,6 +2,7 @@
 
 import torch
 
+from tests.support.bypasses import bypasses
 from vllm_sm70.ops.gemm import reference
 from vllm_sm70.ops.gemm.op import _linear_op, linear_on_card
 from vllm_sm70.runtime import cuda
@@ -10,6 +11,9 @@ from vllm_sm70.weights.fp16 import FP16
 
 class Inspector:
     """A worker extension, called through /collective_rpc."""
+
+    def bypasses(self):
+        return bypasses()
 
     def what_runs_the_head(self):
         model, device = self.get_model(), self.model_runner.device

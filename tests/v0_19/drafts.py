@@ -3,22 +3,27 @@
 import json
 from dataclasses import fields, replace
 from itertools import accumulate
+from types import SimpleNamespace
 
 import torch
 from vllm.v1.sample.logits_processor import LogitsProcessors
 from vllm.v1.sample.metadata import SamplingMetadata
-from vllm.v1.sample.ops.topk_topp_sampler import TopKTopPSampler
 from vllm.v1.sample.rejection_sampler import RejectionSampler
 from vllm.v1.sample.sampler import Sampler
 from vllm.v1.spec_decode.metadata import SpecDecodeMetadata
 
-from vllm_sm70.plugin.compat.v0_19.drafts import SM70RejectionSampler
-from vllm_sm70.plugin.compat.v0_19.patches.sampler import draw_without_sorting
+from vllm_sm70.plugin.compat.v0_19.sampler import take_samplers
 
 ODDS = torch.tensor([0.05, 0.4, 0.1, 0.3, 0.15])
 
 
-def step(drafts, logits, kind=SM70RejectionSampler, mode="raw_logprobs", **settings):
+def stock_runner(mode="raw_logprobs"):
+    config = SimpleNamespace(model_config=SimpleNamespace(logprobs_mode=mode))
+    own = Sampler(mode)
+    return SimpleNamespace(vllm_config=config, sampler=own, rejection_sampler=RejectionSampler(own))
+
+
+def step(drafts, logits, ours=True, mode="raw_logprobs", **settings):
     """Each request has a row of `logits` for each of its drafts, and one more."""
     ends = list(accumulate(len(own) + 1 for own in drafts))
     metadata = replace(
@@ -32,10 +37,10 @@ def step(drafts, logits, kind=SM70RejectionSampler, mode="raw_logprobs", **setti
         "no_penalties": True,
         "logitsprocs": LogitsProcessors(),
     }
-    sampler = Sampler(mode)
-    draw = draw_without_sorting.replace(TopKTopPSampler.forward_native)
-    sampler.topk_topp_sampler.forward = draw.__get__(sampler.topk_topp_sampler)
-    return kind(sampler)(metadata, None, logits.clone(), SamplingMetadata(**usual | settings))
+    runner, sampling = stock_runner(mode), SamplingMetadata(**usual | settings)
+    if ours:
+        take_samplers(runner)
+    return runner.rejection_sampler(metadata, None, logits.clone(), sampling)
 
 
 def beside_vllms(mode):
@@ -51,8 +56,8 @@ def beside_vllms(mode):
         "allowed_token_ids_mask": forbidden,
         "max_num_logprobs": 2,
     }
-    for kind in (SM70RejectionSampler, RejectionSampler):
-        output = step(drafts, logits, kind, mode, **settings)
+    for ours in (True, False):
+        output = step(drafts, logits, ours, mode, **settings)
         yield [output.sampled_token_ids.tolist(), output.logprobs_tensors.logprobs.tolist()]
 
 

@@ -1,16 +1,9 @@
 """Drafts of sampled requests are checked by our draws, with vLLM's results."""
 
-from types import SimpleNamespace
-
 import pytest
 import torch
-from vllm.v1.sample.rejection_sampler import RejectionSampler
-from vllm.v1.sample.sampler import Sampler
-from vllm.v1.worker.gpu_worker import Worker
 
 from tests.v0_19.drafts import ODDS
-from vllm_sm70.plugin.compat.v0_19.drafts import SM70RejectionSampler
-from vllm_sm70.plugin.compat.v0_19.gpu_worker import GpuWorkerBase
 
 pytestmark = pytest.mark.xdist_group("drafts")
 
@@ -42,13 +35,3 @@ def test_each_token_is_a_plain_sample_and_follows_only_accepted_drafts(position,
 def test_a_seed_repeats_in_any_row_and_moves_on(report):
     first, last = report["seeded"]
     assert first == last and len({tuple(tokens) for tokens in first}) > 2
-
-
-def test_the_worker_puts_ours_in_the_place_of_vllms(monkeypatch):
-    monkeypatch.setattr(Worker, "load_model", lambda _: None)
-    worker = GpuWorkerBase.__new__(GpuWorkerBase)
-    worker.model_runner = SimpleNamespace()  # Without drafts.
-    worker.load_model()
-    worker.model_runner.rejection_sampler = RejectionSampler(Sampler())
-    worker.load_model()
-    assert type(worker.model_runner.rejection_sampler) is SM70RejectionSampler

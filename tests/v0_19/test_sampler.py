@@ -2,26 +2,53 @@
 
 import pytest
 import torch
-from vllm.v1.sample.ops.topk_topp_sampler import TopKTopPSampler
+from vllm.v1.worker.gpu_worker import Worker
 
+from tests.v0_19.drafts import ODDS, stock_runner
 from vllm_sm70.ops.sampler import draw
 from vllm_sm70.ops.sampler.op import pick_on_card
-from vllm_sm70.plugin.compat.v0_19.patches.sampler import draw_without_sorting
-
-ODDS = torch.tensor([0.05, 0.4, 0.1, 0.3, 0.15])
+from vllm_sm70.plugin.compat.v0_19.gpu_worker import GpuWorkerBase
+from vllm_sm70.plugin.compat.v0_19.sampler import SM70RejectionSampler, SM70TopKTopP
 
 
 @pytest.fixture
-def sample(device, monkeypatch):
+def loaded(monkeypatch):
+    """Gives a runner back as our worker leaves it."""
+    monkeypatch.setattr(Worker, "load_model", lambda _: None)
+
+    def load(runner):
+        worker = GpuWorkerBase.__new__(GpuWorkerBase)
+        worker.model_runner = runner
+        worker.load_model()
+        return runner
+
+    return load
+
+
+@pytest.fixture
+def sample(loaded, device, monkeypatch):
     monkeypatch.setattr(draw, "pick", pick_on_card)
-    forward = draw_without_sorting.replace(TopKTopPSampler.forward_native)
 
     def run(rows, generators=None, k=None, p=None, mode="raw_logprobs"):
         limits = (None if x is None else torch.full((rows,), x, device=device) for x in (k, p))
-        logits = ODDS.log().repeat(rows, 1).to(device)
-        return forward(TopKTopPSampler(mode), logits, generators or {}, *limits)
+        logits, own = ODDS.log().repeat(rows, 1).to(device), generators or {}
+        return loaded(stock_runner(mode)).sampler.topk_topp_sampler(logits, own, *limits)
 
     return run
+
+
+def test_the_worker_replaces_the_samplers_that_its_runner_has_already_built(loaded):
+    runner = loaded(stock_runner())
+    assert type(runner.rejection_sampler) is SM70RejectionSampler
+    assert runner.rejection_sampler.sampler is runner.sampler
+    assert type(runner.sampler.topk_topp_sampler) is SM70TopKTopP
+    del runner.rejection_sampler  # Without drafts.
+    assert not hasattr(loaded(runner), "rejection_sampler")
+
+
+def test_vllms_other_runner_keeps_its_samplers(loaded, monkeypatch):
+    monkeypatch.setenv("VLLM_USE_V2_MODEL_RUNNER", "1")
+    assert type(loaded(stock_runner()).rejection_sampler) is not SM70RejectionSampler
 
 
 @pytest.mark.parametrize(
@@ -57,3 +84,10 @@ def test_each_row_of_drafts_has_its_requests_settings_and_its_own_noise(device, 
     logits = ODDS.log().repeat(90, 1).to(device)
     tokens = draw.draw_by_request(logits, ends, temperature, {}, top_k, None)
     assert [set(own.tolist()) for own in tokens.split(30)] == [{1, 3}, {1}, {0, 1, 2, 3, 4}]
+
+
+@pytest.mark.gpu
+def test_a_draw_moves_a_generator_as_far_as_the_runner_rewinds_it_within_a_prompt(gpu):
+    generator = torch.Generator(gpu).manual_seed(7)
+    draw.draw(ODDS.log().repeat(3, 1).to(gpu), {1: generator}, None, None)
+    assert generator.get_offset() == 4

@@ -13,6 +13,7 @@ import torch
 from tests.audit.test_what_runs import exercise
 from tests.audit.verdict import triton_faults
 from tests.support.block_drafter import block_drafts
+from tests.support.bypasses import assert_no_bypass
 from tests.support.checkpoints import Checkpoint
 from tests.support.models import ECHO
 from tests.support.serving import (
@@ -93,6 +94,7 @@ def test_the_hybrid_with_drafts_prefix_caching_and_images(tmp_path):
         exercise(server, [(64, 96), (128, 128)], tokens=2, longest=20)
         noted = builds(server)
         assert_a_clean_log(server)
+        assert_no_bypass(*post(server, "/collective_rpc", method="bypasses")["results"])
         # A prompt's chunk, a round of drafts, and the drafter's own steps.
         graphs = json.loads(post(server, "/collective_rpc", method="replayed_graphs")["results"][0])
         model, drafter = "ModelCudaGraphManager", "SpeculatorCudaGraphManager"

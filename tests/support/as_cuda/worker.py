@@ -9,6 +9,7 @@ from vllm.v1.worker import gpu_worker
 
 from tests.support.as_cuda.graphs import replay_by_calling, replayed
 from tests.support.as_cuda.interpreter import builds, model
+from tests.support.bypasses import bypasses
 from vllm_sm70.plugin.compat.api import GpuWorkerBase
 from vllm_sm70.plugin.engine import gpu_worker as ours
 
@@ -55,6 +56,9 @@ class _OnTheCpu(GpuWorkerBase):
 class AsCudaWorker(ours.GpuWorker, _OnTheCpu):
     def triton_builds(self):
         return json.dumps(list(builds.values()))
+
+    def bypasses(self):
+        return bypasses()
 
     def replayed_graphs(self):
         return json.dumps(list(replayed))

@@ -12,14 +12,14 @@ from vllm_sm70.machine.budget import HEADROOM_BYTES
 from vllm_sm70.ops.checks import Check
 from vllm_sm70.ops.sampler.check import sampler_check
 from vllm_sm70.plugin.compat.log import logger
-from vllm_sm70.plugin.compat.v0_19.drafts import take_rejection_sampler
+from vllm_sm70.plugin.compat.v0_19.sampler import take_samplers
 from vllm_sm70.plugin.compat.v0_19.sampling_kernels import compile_sampling_kernels
 
 
 class GpuWorkerBase(Worker):
     def load_model(self, **options: bool) -> None:
         super().load_model(**options)
-        take_rejection_sampler(self.model_runner)
+        take_samplers(self.model_runner)
 
     def _budgeted(self) -> int:
         """vLLM would measure a step without adapters, which needs less memory than one with."""

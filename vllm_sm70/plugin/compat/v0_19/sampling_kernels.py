@@ -9,6 +9,7 @@ from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p
 from vllm.v1.spec_decode.utils import eagle_prepare_next_token_padded_kernel
 from vllm.v1.worker.mamba_utils import batch_memcpy
 
+from vllm_sm70.plugin.compat.v0_19.sampler import needs_vllms_sampler
 from vllm_sm70.runtime.kernel import ceil_div
 
 
@@ -17,13 +18,14 @@ def compile_sampling_kernels(config: VllmConfig, device: torch.device) -> None:
     if config.model_config.runner_type != "generate":
         return
     vocabulary, step = config.model_config.get_vocab_size(), 1 + config.num_speculative_tokens
-    # For processed logprobs, top-k and top-p go to Triton from eight rows on.
+    # vLLM's top-k and top-p go to Triton from eight rows on.
     rows = min(8, config.scheduler_config.max_num_seqs * step)
     logits = torch.randn(rows, vocabulary, dtype=torch.float32, device=device)
     ones = torch.ones(rows * step, dtype=torch.int32, device=device)
-    k, p = ones[:rows], ones[:rows] / 2
-    for limits in ((k, None), (None, p), (k, p)):
-        apply_top_k_top_p(logits.clone(), *limits)
+    if needs_vllms_sampler(config):
+        k, p = ones[:rows], ones[:rows] / 2
+        for limits in ((k, None), (None, p), (k, p)):
+            apply_top_k_top_p(logits.clone(), *limits)
 
     # A request would not do for this one: the first with a grammar picks the library for all.
     allowed = ones.new_ones(rows, ceil_div(vocabulary, 32))

@@ -13,7 +13,6 @@ from vllm_sm70.plugin.compat.v0_19.patches import (
     reloading,
     requests,
     runner,
-    sampler,
     states,
     triton,
 )
@@ -25,7 +24,6 @@ _MODULES = (
     reloading,
     requests,
     runner,
-    sampler,
     states,
     triton,
     lora,

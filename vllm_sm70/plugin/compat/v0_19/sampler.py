@@ -1,16 +1,31 @@
-"""Checks the drafts of sampled requests on our kernels. vLLM would sort the vocabulary for it."""
+"""Draws tokens and checks drafts on our kernels. vLLM would sort the vocabulary for both."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import torch
+from vllm import envs
+from vllm.config import VllmConfig
 from vllm.v1.outputs import SamplerOutput
 from vllm.v1.sample import rejection_sampler
 from vllm.v1.sample.metadata import SamplingMetadata
 from vllm.v1.spec_decode.metadata import SpecDecodeMetadata
 
-from vllm_sm70.ops.sampler.draw import draw_by_request
+from vllm_sm70.ops.sampler.draw import draw, draw_by_request
+from vllm_sm70.plugin.compat.log import logger
+
+
+class SM70TopKTopP(torch.nn.Module):
+    def forward(
+        self,
+        logits: torch.Tensor,
+        generators: dict[int, torch.Generator],
+        k: torch.Tensor | None,
+        p: torch.Tensor | None,
+    ) -> tuple[torch.Tensor, None]:
+        return draw(logits, generators, k, p), None
 
 
 def _accepted(drafts: SpecDecodeMetadata, picked: torch.Tensor, last: torch.Tensor) -> torch.Tensor:
@@ -47,7 +62,7 @@ class SM70RejectionSampler(rejection_sampler.RejectionSampler):
         logits: torch.Tensor,
         sampling: SamplingMetadata,
     ) -> SamplerOutput:
-        if sampling.all_greedy or draft_probs is not None or self.is_processed_logprobs_mode:
+        if sampling.all_greedy or draft_probs is not None:
             return super().forward(drafts, draft_probs, logits, sampling)
         last_rows, silent = drafts.bonus_logits_indices, replace(sampling, max_num_logprobs=None)
         last = self.sampler(logits[last_rows], silent, predict_bonus_token=True).sampled_token_ids
@@ -59,8 +74,19 @@ class SM70RejectionSampler(rejection_sampler.RejectionSampler):
         return SamplerOutput(tokens, logprobs)
 
 
-def take_rejection_sampler(runner: object) -> None:
-    """Only the last pipeline stage of a server with drafts has one."""
-    stock = getattr(runner, "rejection_sampler", None)
-    if isinstance(stock, rejection_sampler.RejectionSampler):
-        stock.__class__ = SM70RejectionSampler
+def needs_vllms_sampler(config: VllmConfig) -> str | None:
+    """The setting that ours cannot serve. Our kernels never write the filtered logits."""
+    if (mode := config.model_config.logprobs_mode).startswith("processed"):
+        return f"--logprobs-mode {mode}"
+    return "VLLM_USE_V2_MODEL_RUNNER" if envs.VLLM_USE_V2_MODEL_RUNNER else None
+
+
+def take_samplers(runner: Any) -> None:
+    """vLLM has no hook for a platform's sampler, and binds its own as it builds the runner."""
+    if setting := needs_vllms_sampler(runner.vllm_config):
+        logger.warning("Sampling is left to vLLM's slower kernels, for %s.", setting)
+        return
+    runner.sampler.topk_topp_sampler = SM70TopKTopP()
+    # Only the last pipeline stage of a server with drafts has one.
+    if hasattr(runner, "rejection_sampler"):
+        runner.rejection_sampler = SM70RejectionSampler(runner.sampler)
